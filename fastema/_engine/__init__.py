@@ -1,0 +1,1 @@
+"""Lays arrays out for the kernels and runs them on threads."""

@@ -1,0 +1,76 @@
+"""How every kernel is compiled and cached."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Full fastmath would make NaN tests false; "contract" only fuses a multiply with an add.
+OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def inline(function: F) -> F:
+    """Make `function` callable from kernels, at no cost per call. It may not allocate."""
+    return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
+
+
+def routine(function: F) -> F:
+    """Make `function` callable from kernels, as code that its callers share."""
+    return register_jitable(_nrt=False, **OPTIONS)(function)
+
+
+@functools.cache
+def _sources() -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+
+
+def build(
+    function: Callable[..., Any], *arguments: Any, variant: object = "", nogil: bool = True
+) -> Callable[..., Any]:
+    """Compile `function` for these Numba argument types, or load it from the disk cache.
+
+    The result does not check types when called. A closure must name all that it closes over in
+    `variant`.
+
+    Numba's cache watches one source file and can mix up two entries of a function that are saved
+    at once. So each build gets a name, and with it a cache file, of its own, which also changes
+    with any source in this package.
+    """
+    label = f"{variant} {arguments} {nogil} {numba.config.BOUNDSCHECK}"
+    digest = hashlib.sha256(_sources() + label.encode()).hexdigest()[:16]
+    named = type(function)(function.__code__, function.__globals__, closure=function.__closure__)  # type: ignore[call-arg]
+    named.__qualname__ = f"{function.__name__}_{digest}"
+    dispatcher = numba.njit(nogil=nogil, **OPTIONS)(named)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        dispatcher.enable_caching()
+    _built.append(dispatcher)
+    return dispatcher.compile(arguments)
+
+
+_built: list[Any] = []  # compiled code lives only as long as its dispatcher
+
+TICKET = types.int64[::1]
+
+
+@intrinsic
+def _take(_: Any, ticket: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        counter = context.make_array(ticket)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", counter, counter.type.pointee(1), "monotonic")
+
+    return types.int64(ticket), emit
+
+
+@inline
+def claim(ticket: Any) -> int:
+    """Return a task that no other thread has, or -1. `ticket` holds the next task and the end."""
+    task = _take(ticket)
+    return task if task < ticket[1] else -1
