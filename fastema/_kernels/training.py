@@ -1,0 +1,192 @@
+"""Elementwise updates of many arrays in one call.
+
+Operands are addresses and byte strides, so one kernel serves NumPy and torch in any layout. The
+elements of all arrays are counted off in one sequence, which is cut into tasks of `CHUNK`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from fastema._kernels.jit import TICKET, build, claim, inline
+
+CHUNK = 1 << 16
+BLEND, MOMENTUM, NESTEROV = range(3)
+_FLOAT16, _BFLOAT16, _FLOAT32, _FLOAT64 = range(4)
+KINDS = {"float16": _FLOAT16, "bfloat16": _BFLOAT16, "float32": _FLOAT32, "float64": _FLOAT64}
+_TINY32, _TINY64 = 2.0**-126, 2.0**-1022  # the least normal numbers
+
+
+def _pointer(context: Any, builder: Any, element: Any, address: Any, offset: Any) -> Any:
+    start = builder.inttoptr(address, context.get_value_type(types.CPointer(types.uint8)))
+    target = context.get_value_type(types.CPointer(element))
+    return builder.bitcast(builder.gep(start, [offset]), target)
+
+
+@intrinsic
+def _read(_: Any, dtype: Any, address: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, dtype.dtype, *args[1:]), align=1)
+
+    return dtype.dtype(dtype, types.intp, types.intp), emit
+
+
+@intrinsic
+def _write(_: Any, value: Any, address: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[0], _pointer(context, builder, value, *args[1:]), align=1)
+        return context.get_dummy_value()
+
+    return types.void(value, types.intp, types.intp), emit
+
+
+# The 16-bit floats are converted with integer arithmetic, which vectorises on every CPU.
+
+
+@inline
+def _float(bits: Any) -> Any:
+    return np.uint32(bits).view(np.float32)
+
+
+@inline
+def _bits(value: Any) -> Any:
+    return np.float32(value).view(np.uint32)
+
+
+@inline
+def _from_float16(half: Any) -> Any:
+    body = np.uint32((half & 0x7FFF) << 13)
+    normal = _float(body + (112 << 23))  # the exponent's bias goes from 15 to 127
+    subnormal = _float(body + (113 << 23)) - np.float32(2.0**-14)
+    finite = subnormal if body < np.uint32(1 << 23) else normal
+    size = finite if body < np.uint32(31 << 23) else _float(body | 0x7F800000)
+    return _float(_bits(size) | (half & 0x8000) << 16)
+
+
+@inline
+def _to_float16(value: Any) -> Any:
+    size = abs(value)
+    body = _bits(size)
+    normal = np.uint32(body - (112 << 23) + 0xFFF + (body >> 13 & 1)) >> 13  # ties to even
+    subnormal = _bits(size + np.float32(0.5)) & 0x7FF  # the addition does the rounding
+    finite = np.uint16(subnormal if size < np.float32(2.0**-14) else normal)
+    special = np.uint16(0x7C00 if size == size else 0x7E00)
+    half = finite if size < np.float32(2.0**16) else special
+    return np.uint16(half | _bits(value) >> 16 & 0x8000)
+
+
+@inline
+def _to_bfloat16(value: Any) -> Any:
+    bits = _bits(value)
+    rounded = np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)  # ties to even
+    return rounded if value == value else np.uint16(0x7FC0)
+
+
+@inline
+def _width(kind: int) -> int:
+    return 8 if kind == _FLOAT64 else 4 if kind == _FLOAT32 else 2
+
+
+@inline
+def _load(run: Any, i: int) -> Any:
+    """Return element `i` of a run, which is (kind, address, stride), as a float64."""
+    kind, address, stride = run
+    if kind == _FLOAT64:
+        return _read(np.float64, address, i * stride)
+    if kind == _FLOAT32:
+        return np.float64(_read(np.float32, address, i * stride))
+    half = _read(np.uint16, address, i * stride)
+    return np.float64(_float(half << 16) if kind == _BFLOAT16 else _from_float16(half))
+
+
+@inline
+def _store(run: Any, i: int, value: Any) -> None:
+    kind, address, stride = run
+    if kind == _FLOAT64:
+        _write(value, address, i * stride)
+    elif kind == _FLOAT32:
+        _write(np.float32(value), address, i * stride)
+    else:
+        single = np.float32(value)
+        half = _to_bfloat16(single) if kind == _BFLOAT16 else _to_float16(single)
+        _write(half, address, i * stride)
+
+
+@inline
+def _flushed(run: Any, value: Any) -> Any:
+    """A decaying value would stick among the subnormals, where many CPUs are very slow."""
+    return 0.0 if abs(value) < (_TINY64 if run[0] == _FLOAT64 else _TINY32) else value
+
+
+@inline
+def _update(rule: int, runs: Any, count: int, decay: float, gain: float) -> None:
+    """Decay the first run and add `gain` times the last. The momentum rules move the middle one."""
+    state, x, source = runs
+    for i in range(count):
+        old, new = _load(state, i), _load(source, i)
+        mixed = _flushed(state, decay * old + gain * new)
+        if rule == BLEND:
+            _store(state, i, old if old == new else mixed)  # a constant stays exact
+        else:
+            _store(state, i, mixed)
+            step = _load(state, i)  # as it was rounded
+            _store(x, i, _load(x, i) - (decay * step + gain * new if rule == NESTEROV else step))
+
+
+@inline
+def _run(kind: int, column: int, item: int, index: int, axes: Any, addresses: Any) -> Any:
+    """Return the run of one operand that starts at element `index` of an item."""
+    address = addresses[column, item]
+    for axis in range(axes.shape[2] - 1):
+        address += index % axes[item, 0, axis] * axes[item, 1 + column, axis]
+        index //= axes[item, 0, axis]
+    return kind, address + index * axes[item, 1 + column, -1], axes[item, 1 + column, 0]
+
+
+@inline
+def _packed(run: Any) -> Any:
+    return run[0], run[1], _width(run[0])
+
+
+@functools.cache
+def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., None]:
+    """Return the kernel for a rule, on (shadow, variable) or (velocity, x, gradient).
+
+    Its arguments are a ticket, then:
+
+    - `starts[item]`: the count of elements in earlier items, and at the end the total;
+    - `axes[item]`: a row of lengths, innermost first, then a row of strides for each operand;
+    - `addresses[operand, item]`;
+    - `decay` and `gain`.
+    """
+    first, second, third = kinds[0], kinds[1], kinds[-1]
+    last = len(kinds) - 1
+
+    def update(
+        ticket: Any, starts: Any, axes: Any, addresses: Any, decay: float, gain: float
+    ) -> None:
+        item, task = 0, claim(ticket)
+        while task >= 0:
+            done, stop = task * CHUNK, min((task + 1) * CHUNK, starts[-1])
+            while done < stop:
+                while starts[item + 1] <= done:
+                    item += 1
+                index, length = done - starts[item], axes[item, 0, 0]
+                count = min(stop - done, length - index % length)
+                a = _run(first, 0, item, index, axes, addresses)
+                b = _run(second, 1, item, index, axes, addresses)
+                c = _run(third, last, item, index, axes, addresses)
+                if a[2] == _width(first) and b[2] == _width(second) and c[2] == _width(third):
+                    # With constant strides the loop is vectorised.
+                    _update(rule, (_packed(a), _packed(b), _packed(c)), count, decay, gain)
+                else:
+                    _update(rule, (a, b, c), count, decay, gain)
+                done += count
+            task = claim(ticket)
+
+    tables = types.int64[::1], types.int64[:, :, ::1], types.int64[:, ::1]
+    return build(update, TICKET, *tables, types.float64, types.float64, variant=(rule, kinds))
