@@ -190,3 +190,38 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., None]:
 
     tables = types.int64[::1], types.int64[:, :, ::1], types.int64[:, ::1]
     return build(update, TICKET, *tables, types.float64, types.float64, variant=(rule, kinds))
+
+
+# Offsets in the PyArrayObject of NumPy's C interface, which every compiled extension relies on.
+_WORD = np.dtype(np.intp).itemsize
+_DATA, _NDIM, _SHAPE, _STRIDES, _, _, _FLAGS = (object.__basicsize__ + _WORD * k for k in range(7))
+_WRITEABLE = 0x400
+
+
+@functools.cache
+def header_reader() -> Callable[..., int]:
+    """Return a kernel that reads NumPy arrays' headers, many times as fast as Python can.
+
+    It replaces each `id` with that array's address, and lists in `words` whether each is writeable,
+    its rank, and a length and a stride for each axis. It returns how many words that needs; if they
+    do not fit, it has changed nothing.
+    """
+
+    def read_headers(ids: Any, words: Any) -> int:
+        count = 0
+        for array in ids:
+            count += 2 + 2 * _read(np.intc, array, _NDIM)
+        if count > len(words):
+            return count
+        at = 0
+        for i, array in enumerate(ids):
+            ids[i], ndim = _read(np.intp, array, _DATA), _read(np.intc, array, _NDIM)
+            words[at], words[at + 1] = _read(np.intc, array, _FLAGS) & _WRITEABLE, ndim
+            for axis in range(ndim):
+                at += 2
+                words[at] = _read(np.intp, _read(np.intp, array, _SHAPE), axis * _WORD)
+                words[at + 1] = _read(np.intp, _read(np.intp, array, _STRIDES), axis * _WORD)
+            at += 2
+        return count
+
+    return build(read_headers, types.int64[::1], types.int64[::1], nogil=False)

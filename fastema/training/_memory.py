@@ -1,8 +1,9 @@
 """NumPy arrays and torch tensors, seen alike. torch is imported only once a tensor turns up."""
 
-import ctypes
 import functools
+import itertools
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,40 +11,53 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = Any  # a NumPy array or a torch tensor
-Form = tuple[Any, Any, tuple[int, ...], tuple[int, ...]]
+from fastema._kernels.training import header_reader
 
-_word_at = ctypes.c_ssize_t.from_address
-_DATA = object.__basicsize__  # where NumPy's C interface puts an array's data pointer
+Array = Any  # a NumPy array or a torch tensor
+# The device (or for NumPy, whether it is writeable), dtype, shape, strides and `is_neg`.
+Form = tuple[Any, Any, tuple[int, ...], tuple[int, ...], bool]
+Forms = tuple[Form, ...]
+
+_dtype = operator.attrgetter("dtype")
 
 
 def is_torch(value: object, name: str = "Tensor") -> bool:
     """Tell whether `value` is an instance of torch's class of that name."""
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(
-        value, functools.reduce(getattr, name.split("."), torch)
-    )
+    return torch is not None and isinstance(value, operator.attrgetter(name)(torch))
 
 
-def forms(arrays: Sequence[Array]) -> tuple[Form, ...]:
-    """Return all but the address of each array, as keys that are cheap to make and compare."""
-    ndarray = np.ndarray
-    return tuple(
-        [
-            (a.flags.writeable, a.dtype, a.shape, a.strides)
-            if isinstance(a, ndarray)
-            else (a.device, a.dtype, a.shape, a.stride())
-            for a in arrays
-        ]
-    )
+def survey(arrays: Sequence[Array], kinds: set[type] | None = None) -> tuple[Forms, np.ndarray]:
+    """Return the arrays' forms, keys that are cheap to make and compare, and their addresses.
+
+    `kinds` is the set of their classes.
+    """
+    numpy = {issubclass(kind, np.ndarray) for kind in kinds or set(map(type, arrays))}
+    if numpy == {False}:
+        listed = [(t.device, t.dtype, t.shape, t.stride(), t.is_neg()) for t in arrays]
+        return tuple(listed), pointers(arrays)
+    if numpy == {True}:
+        addresses = np.fromiter(map(id, arrays), np.int64, len(arrays))
+        words = np.empty(10 * len(arrays), np.int64)  # enough for four axes each
+        while (count := header_reader()(addresses, words)) > len(words):
+            words = np.empty(count, np.int64)
+        return _numpy_forms(words[:count].tobytes(), tuple(map(_dtype, arrays))), addresses
+    forms, parts = zip(*(survey([array]) for array in arrays), strict=True)
+    return tuple(form for (form,) in forms), np.concatenate(parts)
 
 
-def addresses(arrays: Sequence[Array]) -> list[int]:
-    """Return the address of each array's first element (`a.ctypes.data` is far slower)."""
-    ndarray = np.ndarray
-    return [
-        _word_at(id(a) + _DATA).value if isinstance(a, ndarray) else a.data_ptr() for a in arrays
-    ]
+def pointers(tensors: Sequence[Array]) -> np.ndarray:
+    """Return the addresses of tensors."""
+    return np.fromiter(map(sys.modules["torch"].Tensor.data_ptr, tensors), np.int64, len(tensors))
+
+
+@functools.lru_cache(maxsize=256)
+def _numpy_forms(headers: bytes, dtypes: tuple[np.dtype, ...]) -> Forms:
+    words, forms = iter(memoryview(headers).cast("q")), []
+    for dtype, writeable, ndim in zip(dtypes, words, words, strict=True):
+        axes = tuple(itertools.islice(words, 2 * ndim))
+        forms.append((bool(writeable), dtype, axes[::2], axes[1::2], False))
+    return tuple(forms)
 
 
 class Layout(NamedTuple):
@@ -57,10 +71,17 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     writable: bool
+    negated: bool  # as `z.conj().imag` is: its memory holds the opposite values
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes longer than one, innermost first."""
+        axes = (axis for axis, length in enumerate(self.shape) if length > 1)
+        return sorted(axes, key=lambda axis: abs(self.strides[axis]))
 
     @property
     def span(self) -> tuple[int, int]:
@@ -74,7 +95,7 @@ class Layout(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def layout(form: Form) -> Layout:
     """Spell out a form."""
-    where, dtype, shape, strides = form
+    where, dtype, shape, strides, negated = form
     name, itemsize = str(dtype).removeprefix("torch."), dtype.itemsize
     tensor = not isinstance(dtype, np.dtype)
     if tensor:
@@ -85,12 +106,12 @@ def layout(form: Form) -> Layout:
     holds = "floats" if floats else "integers" if integers else ""
     device = str(where) if tensor else "cpu"
     writable = (tensor or where) and not _overlaps_itself(shape, strides, itemsize)
-    return Layout(tensor, device, name, holds, itemsize, tuple(shape), strides, writable)
+    return Layout(tensor, device, name, holds, itemsize, tuple(shape), strides, writable, negated)
 
 
 def layout_of(array: Array) -> Layout:
     """Return one array's layout."""
-    return layout(*forms([array]))
+    return layout(*survey([array])[0])
 
 
 def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:

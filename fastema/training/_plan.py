@@ -81,18 +81,18 @@ class _Call:
 
 def _axes(row: Sequence[Layout]) -> list[list[int]]:
     """Return [length, *strides] for each axis, innermost first, merging those that can be."""
-    axes = zip(row[0].shape, *(layout.strides for layout in row), strict=True)
     merged: list[list[int]] = []
-    for length, *strides in sorted(axes, key=lambda axis: abs(axis[1])):
+    for axis in row[0].order:
+        length, strides = row[0].shape[axis], [layout.strides[axis] for layout in row]
         if merged and strides == [merged[-1][0] * stride for stride in merged[-1][1:]]:
             merged[-1][0] *= length
-        elif length > 1:
+        else:
             merged.append([length, *strides])
     return merged or [[1] * (1 + len(row))]
 
 
 def _is_readable(layout: Layout) -> bool:
-    return layout.device == "cpu" and layout.dtype in KINDS
+    return layout.device == "cpu" and layout.dtype in KINDS and not layout.negated
 
 
 def _stage(rule: int, row: list[Array], decay: float, gain: float) -> None:
@@ -102,7 +102,7 @@ def _stage(rule: int, row: list[Array], decay: float, gain: float) -> None:
         dtype = layout.dtype if layout.dtype in KINDS else "float64"
         staged.append(array if _is_readable(layout) else _memory.clone(array, dtype, "cpu"))
     columns = [[_memory.layout_of(array)] for array in staged]
-    _Call(rule, columns, [0]).run(np.array(_memory.addresses(staged))[:, None], decay, gain)
+    _Call(rule, columns, [0]).run(_memory.survey(staged)[1][:, None], decay, gain)
     for array, result in zip(row[:-1], staged, strict=False):
         if array is not result:
             _memory.copy([array], [result])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastema.training import _memory
-from fastema.training._memory import Array, Form, Layout, is_torch
+from fastema.training._memory import Array, Forms, Layout, is_torch
 
 Names = tuple[Hashable, ...]
 
@@ -22,7 +22,7 @@ class Schema(NamedTuple):
     argument: str  # what messages call the whole
     single: bool
     names: Names
-    forms: tuple[Form, ...] = ()
+    forms: Forms = ()
 
     def label(self, i: int) -> str:
         """Return what a user calls array `i`."""
@@ -52,11 +52,11 @@ class Variables(NamedTuple):
 
     schema: Schema
     arrays: list[Array]
-    addresses: list[int]
+    addresses: np.ndarray
 
     def identity(self, i: int) -> Hashable:
         """Return a key that tied arrays share: the same elements of the same memory."""
-        return self.addresses[i] or id(self.arrays[i]), self.schema.forms[i]
+        return self.addresses.item(i) or id(self.arrays[i]), self.schema.forms[i]
 
 
 def gather(argument: str, given: Any, like: Schema | None = None) -> Variables:
@@ -68,14 +68,15 @@ def gather(argument: str, given: Any, like: Schema | None = None) -> Variables:
     if not arrays:
         raise ValueError(f"{argument} is empty; it must be {_ACCEPTED}")
     label = Schema(argument, single, names).label
-    if not all(map(_is_plain, set(map(type, arrays)))):
-        arrays = [_plain(label(i), array) for i, array in enumerate(arrays)]
+    kinds = set(map(type, arrays))
+    if not all(map(_is_plain, kinds)):
+        arrays, kinds = [_plain(label(i), array) for i, array in enumerate(arrays)], set()
     try:
-        forms, addresses = _memory.forms(arrays), _memory.addresses(arrays)
+        forms, addresses = _memory.survey(arrays, kinds)
     except RuntimeError:
         _check_storage(label, arrays)
         raise
-    if 0 in addresses:
+    if np.count_nonzero(addresses) < len(arrays):
         _check_storage(label, arrays)
     return Variables(Schema(argument, single, names, forms), arrays, addresses)
 
@@ -105,7 +106,7 @@ def _reorder(argument: str, named: dict[Hashable, Array], like: Schema) -> list[
 
 
 @functools.lru_cache(maxsize=64)
-def _is_plain(kind: type) -> bool:
+def _is_plain(kind: Any) -> bool:
     """Tell whether instances of this class keep their values, and only those, in their memory."""
     if issubclass(kind, np.ndarray):
         return not issubclass(kind, np.ma.MaskedArray)
@@ -119,7 +120,7 @@ def _is_plain(kind: type) -> bool:
 
 
 def _plain(label: str, value: Any) -> Array:
-    if _is_plain(type(value)):
+    if _is_plain(value.__class__):
         return value
     if isinstance(value, np.generic):  # what arithmetic on a 0-d array gives
         return np.broadcast_to(value, ())
@@ -138,6 +139,7 @@ def _check_storage(label: Any, arrays: Sequence[Array]) -> None:
 def _has_storage(tensor: Any) -> bool:
     try:
         tensor.stride()
-        return bool(tensor.data_ptr() or not tensor.numel() or not tensor.is_cpu)
+        addressed = tensor.numel() and (tensor.is_cpu or tensor.is_cuda)
+        return bool(tensor.data_ptr() or not addressed)
     except RuntimeError:
         return False

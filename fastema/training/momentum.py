@@ -63,7 +63,7 @@ def momentum_step(
     bounds = addresses + spans
     starts, ends = np.sort(bounds.reshape(2, -1))
     if np.count_nonzero(starts[1:] < ends[:-1]):  # some of the arrays may share memory
-        repeats = _repeats(schemas[:2], tuple(velocities.addresses + xs.addresses))
+        repeats = _repeats(schemas[:2], tuple(addresses[:2].ravel().tolist()))
         for repeat, first in repeats:
             if gradients.identity(repeat) != gradients.identity(first):
                 raise _shared(xs.schema.label(first), xs.schema.label(repeat))
@@ -101,7 +101,8 @@ def _repeats(schemas: tuple[Schema, Schema], addresses: tuple[int, ...]) -> _Pai
     count = len(addresses) // 2
     places = list(zip(addresses, schemas[0].layouts() + schemas[1].layouts(), strict=True))
     seen: dict[Any, int] = {}
-    firsts = [seen.setdefault((places[i], places[count + i]), i) for i in range(count)]
+    keys = [(places[i], places[count + i]) if addresses[i] else i for i in range(count)]
+    firsts = [seen.setdefault(key, i) for i, key in enumerate(keys)]
     once = [k for k in range(2 * count) if firsts[k % count] == k % count]
     if pair := _memory.overlap({k: places[k] for k in once}):
         raise _shared(*(schemas[k // count].label(k % count) for k in sorted(pair)))

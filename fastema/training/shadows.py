@@ -23,10 +23,17 @@ class _Binding(NamedTuple):
     schema: Schema
     known: Schema | None  # the shadows' schema
     shadows: list[Array]  # private views, whose forms nobody else can change
+    tensors: bool  # whether all of them are
     plan: Plan
     own: list[int]  # the variables that are first with their shadow
     integers: list[int]
     ties: list[tuple[int, int]]  # each other variable, and that first one
+
+    def addresses(self) -> np.ndarray:
+        """Return where the shadows are now: `share_memory_` moves a tensor and its views."""
+        if self.tensors:
+            return _memory.pointers(self.shadows)
+        return _memory.survey(self.shadows)[1]
 
     def fits(self, given: Variables) -> bool:
         return given.schema == self.schema and all(
@@ -114,7 +121,7 @@ class ExponentialMovingAverage:
         if gain and not first:
             shadows = binding.shadows
             if decay:
-                addresses = np.array([_memory.addresses(shadows), given.addresses])
+                addresses = np.array([binding.addresses(), given.addresses])
                 binding.plan.run([shadows, given.arrays], addresses, decay, gain)
             copied = binding.integers if decay else binding.own
             _memory.copy([shadows[i] for i in copied], [given.arrays[i] for i in copied])
@@ -208,8 +215,8 @@ class ExponentialMovingAverage:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the variables out of pickles and deep copies."""
-        unbound = {"_binding": None, "_source": None, "_last": None, "_names": {}, "_lent": 0}
-        return self.__dict__ | unbound
+        unbound = dict.fromkeys(("_binding", "_source", "_last"))
+        return self.__dict__ | unbound | {"_names": {}, "_lent": 0}
 
     def _schema(self) -> Schema | None:
         return gather("shadows", self._shadows).schema if self._shadows else None
@@ -231,9 +238,11 @@ class ExponentialMovingAverage:
                 shadow = self._shadow(variable, self._default_dtype(layout), variable, layout)
             else:
                 ours = _memory.layout_of(shadow)
-                strayed = ours.device != (self._device or layout.device)
-                if id(shadow) in taken or strayed or not self._binding:
-                    shadow = self._shadow(shadow, ours.dtype, variable, layout)
+                dtype = ours.dtype if ours.holds == "floats" else layout.dtype
+                order = ours.order if self._binding else layout.order  # once loaded, it may differ
+                wanted = self._device or layout.device, dtype, order
+                if id(shadow) in taken or (ours.device, ours.dtype, ours.order) != wanted:
+                    shadow = self._shadow(shadow, dtype, variable, layout)
                 taken.add(id(shadow))
             shadows.append(shadow)
         own = list(firsts.values())
@@ -242,7 +251,10 @@ class ExponentialMovingAverage:
         views = [s.detach() if is_torch(s) else s.view() for s in shadows]
         integers = [i for i in own if layouts[i].holds == "integers"]
         self._shadows = dict(zip(names, shadows, strict=True))
-        self._binding = _Binding(given.schema, self._schema(), views, plan, own, integers, ties)
+        tensors = all(layout.tensor for layout in layouts)
+        self._binding = _Binding(
+            given.schema, self._schema(), views, tensors, plan, own, integers, ties
+        )
         return self._binding
 
     def _default_dtype(self, layout: Layout) -> str:
