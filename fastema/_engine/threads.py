@@ -83,16 +83,14 @@ def share(work: Callable[..., object], tasks: int, *args: Any) -> None:
 
 def each(function: Callable[[int], object], tasks: int) -> None:
     """Call a Python function, which should mostly run without the GIL, for each task."""
-    pending = list(reversed(range(tasks)))
+    pending = list(range(tasks))
+    shared = iter(pending)
 
     def work() -> None:
         try:
-            while True:
-                try:
-                    task = pending.pop()
-                except IndexError:
-                    return
-                function(task)
+            with alone():
+                for task in shared:
+                    function(task)
         finally:
             pending.clear()  # after an error, the other threads stop too
 
@@ -126,7 +124,6 @@ def _hire(wanted: int) -> None:
 
 
 def _help() -> None:
-    _alone.set(True)
     while True:
         seat, job, errors = _invitations.get()
         if seat.acquire(blocking=False):

@@ -27,6 +27,11 @@ def routine(function: F) -> F:
     return register_jitable(_nrt=False, **OPTIONS)(function)
 
 
+def allocating(function: F) -> F:
+    """Make `function`, which may make new arrays, callable from kernels."""
+    return register_jitable(**OPTIONS)(function)
+
+
 @functools.cache
 def _sources() -> bytes:
     return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))

@@ -1,0 +1,1 @@
+"""Checks the arguments of an average and turns them into a `Request` for the engine."""

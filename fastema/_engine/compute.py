@@ -1,0 +1,76 @@
+"""Runs one average over arranged rows, by whichever method suits it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastema._engine import fourier, schedule
+from fastema._engine.average import Array, Average
+from fastema._engine.order import Order
+from fastema._engine.times import Times
+from fastema._kernels import convolution, exponential
+
+
+def gaps_in(times: Times, bounds: Array | None) -> Array:
+    """The ticks from each row's predecessor in its group to it; zero for a group's first."""
+    ticks, gaps = times.unsigned, np.empty(len(times.ticks) + 1)
+    with np.errstate(over="ignore"):
+        np.subtract(ticks[1:], ticks[:-1], out=gaps[1:-1], casting="unsafe")
+    gaps[0 if bounds is None else bounds] = 0
+    return gaps[:-1]
+
+
+def compute(
+    average: Average,
+    x: Array,
+    out: Array,
+    order: Order,
+    side: Array | None = None,
+    state: Array | None = None,
+) -> Array | None:
+    """Like `schedule.run`, on rows arranged by `order`.
+
+    An EMA over times takes `gaps_in` as its `side`, unless it is given one.
+    """
+    if order.bounds is not None and order.bounds[0] == order.bounds[-1]:
+        return state  # no row has a key
+    if order.times is not None:
+        ticks = order.times.unsigned
+        if average.kernel is exponential.ema_timed:
+            ticks = gaps_in(order.times, order.bounds) if side is None else side
+            pace = (float(order.times.ticks[-1]) - float(order.times.ticks[0])) / len(ticks)
+            halflives = pace * average.settings.alpha  # per row
+            average = replace(average, forgets=100 / max(halflives, 1e-30) + average.forgets)
+        side = np.broadcast_to(ticks[None, :, None], x.shape)
+    elif average.skips and _has_gap(x):
+        _skipping(average, x, out, order)
+        return None
+    elif average.kernel is convolution.convolve and order.bounds is None:
+        taps = len(average.settings.weights)
+        if taps >= fourier.TAPS and x.shape[1] >= max(taps, 2**13):
+            fourier.run(average, x, out)
+            return None
+    return schedule.run(average, x, out, side, order.bounds, state)
+
+
+def _has_gap(x: Array) -> bool:
+    """Whether a value is missing after one that is present."""
+    missing = np.isnan(x)
+    return bool(missing.any() and (missing[:, 1:] > missing[:, :-1]).any())
+
+
+def _skipping(average: Average, x: Array, out: Array, order: Order) -> None:
+    """Average the values present as if they were all, and repeat results over the gaps."""
+    bounds = np.array([0, x.shape[1]]) if order.bounds is None else order.bounds
+    x, out = x[:, bounds[0] :].swapaxes(1, 2), out[:, bounds[0] :].swapaxes(1, 2)
+    present = x == x
+    seen = np.zeros(x.size + 1, np.int64)  # the values present before each position
+    np.cumsum(present, out=seen[1:])
+    starts = (np.arange(0, x.size, x.shape[2])[:, None] + bounds[:-1] - bounds[0]).ravel()
+    starts = np.append(starts, x.size)
+    results = np.full(seen[-1] + 1, np.nan, out.dtype)
+    if seen[-1]:
+        packed = seen[starts] if len(starts) > 2 else None
+        schedule.run(average, x[present][None, :, None], results[None, 1:, None], None, packed)
+    latest = seen[1:] * (seen[1:] > np.repeat(seen[starts[:-1]], np.diff(starts)))
+    out[...] = results[latest].reshape(out.shape)

@@ -1,0 +1,76 @@
+"""Puts rows in the order that kernels need: group after group, each by time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastema._engine.average import Array
+from fastema._engine.keys import Keys
+from fastema._engine.times import Times
+from fastema._kernels.keys import placer
+
+
+class Order(NamedTuple):
+    """The rows of a table, arranged. Rows with no key come first, before `bounds[0]`."""
+
+    places: Array | None = None  # where each row goes; None if all stay
+    bounds: Array | None = None  # where each group starts, and the end; None for one group
+    times: Times | None = None  # arranged
+    late: int | None = None  # a row, as given, whose time is before that of its key's previous row
+
+    def arrange(self, array: Array) -> Array:
+        """Arrange the rows of an (outer, rows, inner) array."""
+        if self.places is None:
+            return array
+        arranged = np.empty(array.shape, array.dtype)
+        for source, target in zip(array, arranged, strict=True):
+            target.squeeze(1 if array.shape[2] == 1 else ())[self.places] = source.squeeze(
+                1 if array.shape[2] == 1 else ()
+            )
+        return arranged
+
+    def blank(self, out: Array) -> Array:
+        """Space for the arranged results that are bound for `out`."""
+        if self.places is None:
+            return out
+        blank = np.empty(out.shape, out.dtype)
+        blank[:, : 0 if self.bounds is None else self.bounds[0]] = np.nan
+        return blank
+
+    def restore(self, arranged: Array, out: Array) -> None:
+        """Write results, computed in `blank(out)`, to their own rows of `out`."""
+        if self.places is not None:
+            np.take(arranged, self.places, axis=1, out=out, mode="wrap")
+
+
+def _by_key(codes: Array, keys: int) -> tuple[Array, Array]:
+    edges, places = np.zeros(keys + 3, np.int64), np.empty(len(codes), np.int64)
+    placer()(np.require(codes, np.int64, "CA"), edges, places)
+    return places, edges[1:-1]
+
+
+def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
+    """Arrange `rows` rows. Ties keep their order."""
+    for name, given in ("by", keys), ("times", times):
+        if given is not None and len(given[0]) != rows:
+            raise ValueError(
+                f"{name} must have one entry for each of the {rows} rows, got {len(given[0])}"
+            )
+    order = Order() if keys is None else Order(*_by_key(keys.codes, len(keys.labels)))
+    if times is None:
+        return order
+
+    ticks = order.arrange(times.ticks[None, :, None]).ravel()
+    backward = np.zeros(rows + 1, bool)
+    np.less(ticks[1:], ticks[:-1], out=backward[1:-1])
+    if order.bounds is not None:
+        backward[order.bounds] = backward[: order.bounds[0]] = False
+    if backward.any():
+        late = (backward if order.places is None else backward[order.places]).argmax()
+        by_time, places = np.argsort(times.ticks, kind="stable"), np.empty(rows, np.int64)
+        places[by_time] = (
+            np.arange(rows) if keys is None else _by_key(keys.codes[by_time], len(keys.labels))[0]
+        )
+        order = Order(places, order.bounds, late=int(late))
+        ticks = order.arrange(times.ticks[None, :, None]).ravel()
+    return order._replace(times=Times(ticks, times.clock))

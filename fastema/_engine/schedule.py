@@ -1,0 +1,170 @@
+"""Cuts an array into tasks for the driver, and runs them.
+
+The cuts depend on the data alone, never on the thread count, so results do not either.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastema._engine import threads
+from fastema._engine.average import Array, Average
+from fastema._kernels.driver import driver, seam_checker
+from fastema._kernels.lanes import LANES
+from fastema._kernels.plan import Plan
+from fastema._kernels.tracks import ACROSS, DENSE, STRIDED
+from fastema._kernels.window import block_rows
+
+THREADED = 2**18  # work, in values, below which waking a thread costs more than it gains
+_TASK = 2**16  # values in a task: enough to hide the cost of starting it
+_WIDE = 512  # neighbouring series that move down the rows together
+
+ONE_TASK = np.empty(0, np.int64)
+NO_SEAMS = np.empty((0, 0, 0, 0))
+
+Layout = tuple[np.dtype[Any], tuple[int, ...]]  # dtype and strides
+
+
+class Job(NamedTuple):
+    """All that can be settled before seeing the values."""
+
+    drive: Callable[..., None]
+    plan: Plan
+    pieces: int
+    batches: int
+    bounds: Array  # for a single group
+    fresh: Array  # (fields, series)
+    probe: int  # if gaps call for another job: the distance between rows to look at
+
+
+def _up(value: float, unit: int) -> int:
+    return -(-math.ceil(value) // unit) * unit
+
+
+@functools.lru_cache(512)
+def prepare(
+    average: Average,
+    shape: tuple[int, ...],
+    x: Layout,
+    side: Layout | None,
+    out: Layout,
+    groups: int = 1,
+    span: tuple[int, int] | None = None,
+    gaps: bool = False,
+) -> Job:
+    """Choose a driver and a plan for the rows of `span` (by default all) in each group."""
+    outers, length, inners = shape
+    start, stop = span or (0, length)
+    rows, series = stop - start, groups * outers * inners
+    layouts = [x, side or x, out]
+    adjacent = all(strides[2] == dtype.itemsize for dtype, strides in layouts)
+    across = not average.along or (adjacent and inners > 3 and side is None)
+    tracks = [
+        (dtype, ACROSS if across else DENSE if strides[1] == dtype.itemsize else STRIDED)
+        for dtype, strides in layouts
+    ]
+    reach = min(average.back, length) + min(average.ahead, length)
+    warm_up = _up(min(average.forgets, rows), LANES)
+    unit = block_rows(reach + 1, 1 if across else LANES)
+
+    # Long series are cut into pieces, unless there are enough of them to share out whole.
+    values = outers * rows * inners
+    task = values if values * average.cost < THREADED else max(_TASK // average.cost, values // 64)
+    batch, piece = min(inners, _WIDE), rows
+    if groups == 1 and (inners > 1 or outers < 16):
+        least = max(task // batch, 16 * warm_up, min(16 * reach, _TASK), reach, LANES)
+        piece = min(_up(rows / max(rows // least & ~1, 1), LANES), rows)
+    if piece == rows:
+        batch = max(task * groups // rows, 8 * LANES if across else 1)
+    batch = min(_up(batch, LANES) if across else batch, series)
+
+    # Neighbouring columns share cache lines, so they take turns.
+    band = piece if inners == 1 else _up(max(16, 2**12 // inners if across else 2**14), unit)
+    block = _up(max(64 if across else 512, 2 * reach), LANES) if average.chained else band
+    tile = _up(max(64, 2 * reach) if average.chained else 24, block_rows(reach + 1, 1))
+    long = min(band, rows // groups) >= 32 * (reach + warm_up + 32)
+    foldable = long and not across and side is None
+    fold = foldable and (average.folds or gaps)
+    room = reach + 4 * LANES + (max(block, tile) if average.chained else 0)
+    room += length if average.unbounded else 0
+    plan = Plan(
+        series=series,
+        batch=batch,
+        width=LANES if across and adjacent else 1,
+        start=start,
+        stop=stop,
+        piece=piece,
+        warm_up=warm_up,
+        band=max(band, block),
+        block=block,
+        slots=average.slots,
+        room=_up(room * (LANES if across or fold else 1), LANES),
+        back=average.back,
+        ahead=average.ahead,
+        tile=tile,
+        ring=1 << (tile + reach + 2 * LANES).bit_length() if fold else 0,
+    )
+    return Job(
+        driver(average.kernel, average.settings_type, fold, *tracks),
+        plan,
+        -(-rows // piece),
+        -(-series // batch),
+        np.array([0, length]),
+        np.broadcast_to(np.array(average.fresh)[:, None], (len(average.fresh), series)),
+        values // 256 | 1 if foldable and not fold and average.folds_gaps else 0,
+    )
+
+
+def run(
+    average: Average,
+    x: Array,
+    out: Array,
+    side: Array | None = None,
+    bounds: Array | None = None,
+    state: Array | None = None,
+    span: tuple[int, int] | None = None,
+) -> Array | None:
+    """Average the non-empty `x` into `out`. Both are (outer, rows, inner), and must not overlap.
+
+    `bounds` holds the rows at which groups start, and the end. Given a `state` of shape
+    (fields, series) to start from, this returns the state after the last row.
+    """
+    problem = (
+        average,
+        x.shape,
+        (x.dtype, x.strides),
+        None if side is None else (side.dtype, side.strides),
+        (out.dtype, out.strides),
+        1 if bounds is None else len(bounds) - 1,
+        span,
+    )
+    job = prepare(*problem)
+    if job.probe and math.isnan(x.flat[:: job.probe].min()):
+        job = prepare(*problem, gaps=True)
+    drive, plan, pieces, batches, whole, fresh, _ = job
+
+    entering = fresh if state is None else state
+    guessed = pieces > 1 and len(fresh) > 0
+    seams = np.empty((pieces, 2, *fresh.shape)) if guessed or state is not None else NO_SEAMS
+    data = (
+        average.settings,
+        x,
+        x if side is None else side,
+        out,
+        whole if bounds is None else bounds,
+    )
+    if pieces * batches == 1:
+        drive(ONE_TASK, plan, *data, entering, seams)
+    else:
+        threads.share(drive, pieces * batches, plan, *data, entering, seams)
+
+    # A warm-up is only a guess: a spike, an infinity or a long gap outlives it. Redo those pieces.
+    piece = seam_checker()(seams, 1) if guessed else 0
+    while piece:
+        again = plan._replace(start=plan.start + piece * plan.piece)
+        threads.share(drive, batches, again, *data, seams[piece - 1, 1], seams[piece:])
+        piece = seam_checker()(seams, piece + 1)
+    return None if state is None else seams[-1, 1]

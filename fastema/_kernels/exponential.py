@@ -1,0 +1,229 @@
+"""The exponential moving average: every start rule, gaps and irregular times, from one step."""
+
+import math
+from typing import Any, NamedTuple
+
+from fastema._kernels.jit import inline, routine
+from fastema._kernels.lanes import (
+    Vector,
+    accumulate,
+    at_least,
+    at_most,
+    before,
+    finite,
+    first,
+    hold,
+    hold_back,
+    onward,
+    recur,
+    some,
+    split_power,
+    where,
+)
+from fastema._kernels.tracks import (
+    Rows,
+    filled,
+    height,
+    load,
+    load_inside,
+    offsets,
+    prefetch,
+    store,
+    store_inside,
+    used,
+)
+
+# The state of a series, in order.
+MEAN = 0  # of the finite values
+WEIGHT = 1  # that the mean has against the next value
+HELD = 2  # the last result, whether or not `least` hid it
+COUNT = 3  # of values present; it stops once it reaches `least`
+WILD = 4  # the sum of the infinities: 0, either infinity or NaN
+PENDING = 5  # with times only: half-lives since the last value present
+
+State = tuple[Vector, Vector, Vector, Vector, Vector]
+
+_SMALLEST_NORMAL = 2.3e-308
+_FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
+
+
+class Decay(NamedTuple):
+    alpha: float  # with times: half-lives per tick
+    decay: float
+    adjust: bool  # whether weights add up, or start again from 1 after each value
+    ages: bool  # whether a missing row decays the weight
+    seed: float  # how many of the first values are averaged evenly
+    least: float  # values needed for a result; at least `seed`
+    floor: float  # a weight that is nothing beside a new value's
+    level: float  # where the weight settles on complete data
+    slack: float  # how near to `level` rounding lets it come
+
+
+@inline
+def decay_of(alpha: float, decay: float, adjust: bool, ages: bool, seed: int, least: int) -> Decay:
+    """Fill in the settings that follow from the others."""
+    level = 1.0 / max(alpha, 1e-300) if adjust else 1.0
+    floor = 1e-30 if adjust else max(1e-30 * min(alpha, 1.0), 1e-305)
+    slack = level * min(1e-15 * level, 1e-9)
+    needed = float(max(seed, least, 1))
+    return Decay(alpha, decay, adjust, ages, float(seed), needed, floor, level, slack)
+
+
+@inline
+def fresh(p: Decay, init: float) -> tuple[float, ...]:
+    """The state before the first row: a mean of `init`, or none if that is NaN."""
+    if init == init:
+        return init, 1.0, init, 0.0, 0.0
+    return 0.0, p.floor, init, 0.0, 0.0
+
+
+@inline
+def step(p: Decay, state: State, x: Vector, live: Vector, decay: Any, alpha: Any) -> Any:
+    """Take in the `live` rows of `x`. Return their results and the new state.
+
+    The mean moves as keep * mean + share * x, with both factors positive and found separately, so
+    nothing cancels however uneven they are.
+    """
+    mean, weight, held, count, wild = state
+    here = (x == x) & live
+    if some(count == 0):  # the first result is the first value itself
+        held = where(held == held, held, hold_back(here, x, held)[1])
+    counts, count = accumulate(where(here, 1.0, 0.0), count)
+    running = (counts > p.seed) | (~here & (counts >= max(p.seed, 1.0)))
+    kept = where(running & (here | (live & p.ages)), decay, 1.0)
+    new = where(here, where(running & (not p.adjust), alpha, 1.0), 0.0)
+    restart = here & (counts >= p.seed) & (not p.adjust)
+    weights, last = recur(where(restart, 0.0, kept), where(restart, 1.0, new), weight)
+
+    # In a long gap the weight stops at a floor and the mean fades in its place, so that the
+    # product of the two stays right where the weight alone would underflow.
+    old = kept * at_least(before(weights, weight), p.floor)
+    total = at_least(old + new, p.floor)
+    scale = 1.0 / total
+    tame = here & finite(x)
+    keep = where(old == total, 1.0, old * scale)
+    means, mean = recur(keep, where(tame, new * scale * x, 0.0), mean)
+    wilds = wild
+    if some(here & ~tame):
+        wilds, wild = accumulate(where(here & ~tame, x, 0.0), wild)
+
+    # A value equal to the last result cannot move it, so flat data stays exactly flat.
+    moved = here & onward(here & (x != held))
+    results, held = hold(moved, where(p.decay == 0, x, means + wilds), held)
+    state = mean, at_least(last, p.floor), held, count, wild
+    return where(counts >= p.least, results, math.nan), state
+
+
+@inline
+def read(memory: Rows) -> State:
+    return (
+        load_inside(memory, MEAN),
+        load_inside(memory, WEIGHT),
+        load_inside(memory, HELD),
+        load_inside(memory, COUNT),
+        load_inside(memory, WILD),
+    )
+
+
+@inline
+def write(p: Decay, memory: Rows, state: State) -> None:
+    mean, weight, held, count, wild = state
+    store_inside(memory, MEAN, mean)
+    store_inside(memory, WEIGHT, weight)
+    store_inside(memory, HELD, held)
+    store_inside(memory, COUNT, at_most(count, p.least))
+    store_inside(memory, WILD, wild)
+
+
+@routine
+def ema(
+    p: Decay, memory: Rows, x: Rows, side: Any, out: Rows, start: int, stop: int, scratch: Any
+) -> None:
+    """The EMA over evenly spaced rows."""
+    rows = height(x)
+    mean, weight, held, count, wild = read(memory)
+    i = start
+    while i < stop:
+        mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)  # denormals are slow
+        end = min(i + 64 * rows, stop)
+
+        # Past the start, and while values are finite and not flat, the step is the textbook's.
+        values = load(x, i)
+        simple = (count >= p.least) & (values != held) & finite(values)
+        if p.decay > 0 and i + rows <= end and not some(used(x) & ~simple):
+            settled = not some(used(x) & (abs(weight - p.level) > p.slack))
+            if settled or p.adjust:
+                total = mean if settled else mean * weight
+                while i + rows <= end:
+                    prefetch(x, i)
+                    prefetch(out, i)
+                    values = load_inside(x, i)
+                    if some(~finite(values)):
+                        break
+                    if settled:
+                        means, mean = recur(p.decay, p.alpha * values, mean)
+                    else:
+                        totals, total = recur(p.decay, values, total)
+                        weights, weight = recur(p.decay, filled(x, 1.0), weight)
+                        means, mean = totals / weights, total / weight
+                    store(out, i, means + wild)
+                    i += rows
+                held, count = mean + wild, filled(x, p.least)
+                if i == end:
+                    continue
+
+        state, gap = (mean, weight, held, count, wild), True
+        while gap and i < end:
+            prefetch(x, i)
+            prefetch(out, i)
+            values = load(x, i)
+            results, state = step(p, state, values, offsets(x) < stop - i, p.decay, p.alpha)
+            store(out, i, results)
+            i += rows
+            gap = i - start > 2 * rows or some(values != values)
+        mean, weight, held, count, wild = state
+    write(p, memory, (mean, weight, held, count, wild))
+
+
+_SERIES = tuple(math.log(2) ** k / math.factorial(k) for k in range(13, 0, -1))
+
+
+@inline
+def _fade(halflives: Vector) -> tuple[Vector, Vector]:
+    """Return q = 2^-halflives and 1 - q, both to full precision, for up to 1,022 half-lives."""
+    power, rest = split_power(halflives)
+    series = 0.0 * rest
+    for coefficient in _SERIES:
+        series = (series + coefficient) * rest
+    return power + power * series, (1.0 - power) - power * series
+
+
+@routine
+def ema_timed(
+    p: Decay, memory: Rows, x: Rows, gaps: Rows, out: Rows, start: int, stop: int, scratch: Any
+) -> None:
+    """The EMA over rows that lie `gaps` ticks after the row before."""
+    state, pending = read(memory), load_inside(memory, PENDING)
+    i, rows = start, height(x)
+    while i < stop:
+        values, live = load(x, i), offsets(x) < min(rows, stop - i)
+        here = live & (values == values)
+        passed = where(live, at_most(load(gaps, i) * p.alpha, 1e4), 0.0)
+        waits, waited = recur(where(here, 0.0, 1.0), where(here, 0.0, passed), pending)
+        passed = where(here, passed + before(waits, pending), 0.0)
+        mean, weight, held, count, wild = state
+        if some(passed > _FORGOTTEN):
+            if rows > 1:  # products of such decays would underflow: take this row alone
+                rows = 1
+                continue
+            excess = at_least(first(passed) - _FORGOTTEN, 0.0)
+            for _ in range(2):
+                part = at_most(excess, 1000.0)
+                mean, excess = mean * _fade(part)[0], excess - part
+        mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)
+        decay, alpha = _fade(at_most(passed, _FORGOTTEN))
+        results, state = step(p, (mean, weight, held, count, wild), values, live, decay, alpha)
+        store(out, i, results)
+        i, rows, pending = i + rows, height(x), waited
+    write(p, memory, state)
+    store_inside(memory, PENDING, pending)

@@ -1,0 +1,242 @@
+"""The three averages."""
+
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastema._containers import apply
+from fastema._describe import exponential, windows
+from fastema._kernels.smoothing import rates
+
+Number: TypeAlias = float | np.integer[Any] | np.floating[Any]
+Numbers: TypeAlias = Number | Sequence[Number]
+Duration: TypeAlias = timedelta | np.timedelta64 | str
+Lengths: TypeAlias = Number | Duration | Sequence[Number | Duration]
+Closed: TypeAlias = Literal["right", "left", "both", "neither"]
+
+
+def sma(
+    x: Any,
+    window: Lengths,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    times: Any = None,
+    closed: Closed = "right",
+    by: Any = None,
+    axis: int = 0,
+    out: NDArray[Any] | None = None,
+) -> Any:
+    """Simple moving average: the mean of the values present in each window.
+
+    Parameters
+    ----------
+    x : array-like, or a pandas, polars, xarray or Dask object
+        Real numbers. NaN, None, null and masked entries are missing; an infinity is a value.
+    window : int or duration, or a list, tuple or range of them
+        The rows to average, this row included; with `times`, a duration such as ``"30min"``.
+        Several values make a sweep, which adds a last axis or a column for each.
+    min_periods : int, optional
+        With fewer values present the result is NaN. By default `window`, or 1 for a duration.
+    center : bool
+        Put each result in the middle of its window. An even window covers rows ``i - window/2``
+        to ``i + window/2 - 1``.
+    times : array-like or column name, optional
+        Each row's time, in any order. By default a duration uses the time index or coordinate.
+    closed : {"right", "left", "both", "neither"}
+        Which ends of a duration count. By default it covers ``(t - window, t]``.
+    by : array-like, column name or list of names, optional
+        Each row's key. Each key is a series of its own; a row with no key gives NaN.
+    axis : int
+        The axis along which time runs.
+    out : ndarray, optional
+        Where to put the result. It may be `x`.
+
+    Returns
+    -------
+    The same kind of container as `x`, in its shape and row order
+        float32 for float32 and float16 input, otherwise float64.
+
+    Examples
+    --------
+    >>> fe.sma([2, 4, 9, 5], 3)
+    array([nan, nan,  5.,  6.])
+    >>> fe.sma([2, None, 9, 5], 3, min_periods=1)
+    array([2. , 2. , 5.5, 7. ])
+    >>> fe.sma([2, 4, 9, 5], 10, times=[0, 5, 20, 21])
+    array([2., 3., 9., 7.])
+    """
+    request = windows.sma(window, min_periods, center, closed, times is not None)
+    return apply(request, x, axis, by, times, out)
+
+
+def wma(
+    x: Any,
+    window: Number | range | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    min_periods: int | None = None,
+    center: bool = False,
+    by: Any = None,
+    axis: int = 0,
+    out: NDArray[Any] | None = None,
+) -> Any:
+    """Weighted moving average: Σ weight × value ÷ Σ weight over the values present.
+
+    Parameters
+    ----------
+    x : array-like, or a pandas, polars, xarray or Dask object
+        Real numbers. NaN, None, null and masked entries are missing; an infinity is a value.
+    window : int or range, optional
+        Use the linear weights 1, 2, ..., `window`, the newest heaviest. The cost does not depend
+        on it. A range makes a sweep, which adds a last axis or a column for each value.
+    weights : array-like, optional
+        In place of `window`: finite weights, oldest first, whose sum is not zero. Where the
+        weights of the values present cancel, the result is NaN.
+    min_periods : int, optional
+        With fewer values present the result is NaN. By default the whole window.
+    center : bool
+        Put each result in the middle of its window, as in `sma`.
+    by : array-like, column name or list of names, optional
+        Each row's key. Each key is a series of its own; a row with no key gives NaN.
+    axis : int
+        The axis along which time runs.
+    out : ndarray, optional
+        Where to put the result. It may be `x`.
+
+    Returns
+    -------
+    The same kind of container as `x`, in its shape and row order
+        float32 for float32 and float16 input, otherwise float64.
+
+    Examples
+    --------
+    >>> fe.wma([3, 6, 12, 0], 3)
+    array([nan, nan, 8.5, 5. ])
+    >>> fe.wma([4, 8, 0, 4], weights=[1, 2, 1], center=True)
+    array([nan,  5.,  3., nan])
+    """
+    return apply(windows.wma(window, weights, min_periods, center), x, axis, by, None, out)
+
+
+def ema(
+    x: Any,
+    span: Numbers | None = None,
+    *,
+    alpha: Numbers | None = None,
+    decay: Numbers | None = None,
+    com: Numbers | None = None,
+    halflife: Lengths | None = None,
+    adjust: bool | None = None,
+    init: Literal["sma"] | ArrayLike | None = None,
+    ignore_na: bool = False,
+    min_periods: int | None = None,
+    times: Any = None,
+    by: Any = None,
+    axis: int = 0,
+    out: NDArray[Any] | None = None,
+) -> Any:
+    """Exponential moving average: ``V[t] = decay * V[t-1] + (1 - decay) * x[t]``.
+
+    Give exactly one of `span`, `alpha`, `decay`, `com` and `halflife`. A list, tuple or range
+    there makes a sweep, which adds a last axis or a column for each value.
+
+    Parameters
+    ----------
+    x : array-like, or a pandas, polars, xarray or Dask object
+        Real numbers. NaN, None, null and masked entries are missing: they give NaN before the
+        first value and repeat the last result after it. An infinity is a value, and stays.
+    span : float, optional
+        ``alpha = 2 / (span + 1)``, for ``span >= 1``.
+    alpha : float, optional
+        The newest value's share, ``0 < alpha <= 1``.
+    decay : float, optional
+        ``1 - alpha``, for ``0 <= decay < 1``.
+    com : float, optional
+        ``alpha = 1 / (1 + com)``, for ``com >= 0``.
+    halflife : float or duration, optional
+        The rows over which a weight halves; with `times`, a duration such as ``"30min"``.
+    adjust : bool, optional
+        True, the default, starts from zero and divides by the weight so far, as pandas and Adam
+        do. False starts from the first value.
+    init : "sma", float or array-like, optional
+        ``"sma"`` starts from the mean of the first `span` (else ``1 / alpha``) values, as TA-Lib
+        does. A number, or one for each series, is ``V[-1]``. It implies ``adjust=False``.
+    ignore_na : bool
+        Let missing rows pass without ageing the average.
+    min_periods : int, optional
+        The result is NaN until this many values have been present. By default 1.
+    times : array-like or column name, optional
+        Each row's time, in any order. By default a duration uses the time index or coordinate.
+    by : array-like, column name or list of names, optional
+        Each row's key. Each key is a series of its own; a row with no key gives NaN.
+    axis : int
+        The axis along which time runs.
+    out : ndarray, optional
+        Where to put the result. It may be `x`.
+
+    Returns
+    -------
+    The same kind of container as `x`, in its shape and row order
+        float32 for float32 and float16 input, otherwise float64.
+
+    Examples
+    --------
+    >>> fe.ema([3, 12, 6, 13], alpha=0.5, adjust=False)
+    array([3.   , 7.5  , 6.75 , 9.875])
+    >>> fe.ema([3, 12, 6, 13], span=3, init="sma")
+    array([nan, nan,  7., 10.])
+    >>> fe.ema([8, 1, 2, 4], alpha=0.5, by=["a", "b", "a", "b"])
+    array([8., 1., 4., 3.])
+    """
+    request = exponential.ema(
+        span, alpha, decay, com, halflife, adjust, init, ignore_na, min_periods, times is not None
+    )
+    return apply(request, x, axis, by, times, out)
+
+
+class Smoothing(NamedTuple):
+    """One smoothing in all its forms. `window` is the effective window, ``1 / (1 - decay)``."""
+
+    alpha: float
+    decay: float
+    span: float
+    com: float
+    halflife: float
+    window: float
+
+
+def smoothing(
+    span: Number | None = None,
+    *,
+    alpha: Number | None = None,
+    decay: Number | None = None,
+    com: Number | None = None,
+    halflife: Number | None = None,
+) -> Smoothing:
+    """Convert between the ways to give an EMA's smoothing.
+
+    Parameters
+    ----------
+    span, alpha, decay, com, halflife : float
+        Exactly one of them, as in `ema`.
+
+    Returns
+    -------
+    Smoothing
+        A named tuple of `alpha`, `decay`, `span`, `com`, `halflife` and `window`.
+
+    Examples
+    --------
+    >>> fe.smoothing(3)
+    Smoothing(alpha=0.5, decay=0.5, span=3.0, com=1.0, halflife=1.0, window=2.0)
+    """
+    name, value = exponential.chosen((span, alpha, decay, com, halflife))
+    kind, number = exponential.checked(name, value)
+    a, d = rates(kind, number)
+    half = -math.log(2) / (math.log1p(-a) if a < 0.5 else math.log(d)) if d else 0.0
+    return Smoothing(a, d, 2 / a - 1, d / a, half, 1 / a)._replace(**{name: number})
