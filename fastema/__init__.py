@@ -1,17 +1,29 @@
 """Fast, accurate moving averages."""
 
+from fastema import _njit  # noqa: F401  (lets users' kernels call the averages)
 from fastema._engine.threads import get_num_threads, set_num_threads
 from fastema.averages import Smoothing, ema, sma, smoothing, wma
+from fastema.indicators import alma, dema, hma, kama, rma, t3, tema, trima, vwma, zlema
 from fastema.training import ExponentialMovingAverage, momentum_step
 
 __all__ = [
     "ExponentialMovingAverage",
     "Smoothing",
+    "alma",
+    "dema",
     "ema",
     "get_num_threads",
+    "hma",
+    "kama",
     "momentum_step",
+    "rma",
     "set_num_threads",
     "sma",
     "smoothing",
+    "t3",
+    "tema",
+    "trima",
+    "vwma",
     "wma",
+    "zlema",
 ]

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -38,20 +39,14 @@ def evenly(
     name: str, value: Any, adjust: bool, init: float | str, ages: bool, least: int
 ) -> Average:
     """The EMA over evenly spaced rows. `init` is "sma", a start, or NaN for none."""
-    kind, number = checked(name, value)
-    alpha, decay = smoothing.rates(kind, number)
-    start = math.nan if isinstance(init, str) else init
-    seed = (
-        smoothing.seed_rows(kind, number) if init == "sma" else int(not adjust and start != start)
-    )
-    p = exponential.decay_of(alpha, decay, adjust, ages, seed, least)
+    seeded, start = (True, math.nan) if isinstance(init, str) else (False, init)
+    p = exponential.evenly(*checked(name, value), adjust, seeded, start, ages, least)
     return Average(
         exponential.ema,
         p,
         fresh=exponential.fresh(p, start),
-        forgets=44 / alpha + p.least,  # e^-44 is far below rounding
+        forgets=44 / p.alpha + p.least,  # e^-44 is far below rounding
         folds_gaps=True,
-        along=not 0 < decay < 1e-30,  # eight such decays multiplied would underflow
     )
 
 
@@ -60,7 +55,7 @@ def _timed(halflife: Any, adjust: bool, least: int) -> Callable[[Clock], Average
 
     @functools.cache
     def describe(clock: Clock) -> Average:
-        rate = float(min(1 / ticks(clock), 1e300))
+        rate = float(1 / max(ticks(clock), Fraction(1e-300)))
         p = exponential.decay_of(1.0, 0.5, adjust, False, int(not adjust), least)._replace(
             alpha=rate
         )

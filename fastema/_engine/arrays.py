@@ -51,7 +51,7 @@ def as_numbers(data: Any, name: str = "x") -> Array:
     array, mask = unmasked(data, name)
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "O":
-        present = np.where(mask, None, array).flat
+        present = np.where(mask, math.nan, array).flat
         converted = (v if type(v) is float else _number(v, name) for v in present)
         return np.fromiter(converted, FLOAT64, array.size).reshape(array.shape)
     if kind not in "biuf":

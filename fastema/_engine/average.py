@@ -27,7 +27,6 @@ class Average:
     cost: int = 1  # of a row, against a plain pass over memory
     folds: bool = False  # whether folding a long series pays on complete data
     folds_gaps: bool = False  # whether it pays if values are missing
-    along: bool = True  # whether its lanes may run along a series
     chained: bool = False  # whether it passes blocks from step to step through scratch space
     skips: bool = False  # whether it must be spared any gap after the first value
 

@@ -55,8 +55,10 @@ def compute(
 
 def _has_gap(x: Array) -> bool:
     """Whether a value is missing after one that is present."""
+    if not np.isnan(x.min()):
+        return False
     missing = np.isnan(x)
-    return bool(missing.any() and (missing[:, 1:] > missing[:, :-1]).any())
+    return bool((missing[:, 1:] > missing[:, :-1]).any())
 
 
 def _skipping(average: Average, x: Array, out: Array, order: Order) -> None:

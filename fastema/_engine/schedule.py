@@ -61,7 +61,7 @@ def prepare(
     rows, series = stop - start, groups * outers * inners
     layouts = [x, side or x, out]
     adjacent = all(strides[2] == dtype.itemsize for dtype, strides in layouts)
-    across = not average.along or (adjacent and inners > 3 and side is None)
+    across = adjacent and inners > 3 and side is None
     tracks = [
         (dtype, ACROSS if across else DENSE if strides[1] == dtype.itemsize else STRIDED)
         for dtype, strides in layouts
@@ -83,17 +83,16 @@ def prepare(
 
     # Neighbouring columns share cache lines, so they take turns.
     band = piece if inners == 1 else _up(max(16, 2**12 // inners if across else 2**14), unit)
-    block = _up(max(64 if across else 512, 2 * reach), LANES) if average.chained else band
-    tile = _up(max(64, 2 * reach) if average.chained else 24, block_rows(reach + 1, 1))
+    block = _up(max(64 if across else 1024, 4 * reach), LANES) if average.chained else band
+    tile = _up(max(96, 4 * reach) if average.chained else 24, block_rows(reach + 1, 1))
     long = min(band, rows // groups) >= 32 * (reach + warm_up + 32)
     foldable = long and not across and side is None
     fold = foldable and (average.folds or gaps)
-    room = reach + 4 * LANES + (max(block, tile) if average.chained else 0)
+    room = reach + 4 * LANES + (min(max(block, tile), rows) if average.chained else 0)
     room += length if average.unbounded else 0
     plan = Plan(
         series=series,
         batch=batch,
-        width=LANES if across and adjacent else 1,
         start=start,
         stop=stop,
         piece=piece,

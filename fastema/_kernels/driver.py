@@ -36,7 +36,7 @@ def driver(
     """
     (_, x_kind), (_, side_kind), (_, out_kind) = arrays
     open_x, open_side, open_out = OPEN[x_kind], OPEN[side_kind], OPEN[out_kind]
-    open_memory = OPEN[ACROSS if x_kind == ACROSS else SINGLE]
+    open_memory, lanes = (OPEN[ACROSS], LANES) if x_kind == ACROSS else (OPEN[SINGLE], 1)
     walk = folded if fold else whole
 
     def drive(
@@ -72,7 +72,7 @@ def driver(
                     k, inner = 0, low % inners
                     group, outer = low // inners // outers, low // inners % outers
                     while k < size:
-                        width = min(plan.width, inners - inner, size - k)
+                        width = min(lanes, inners - inner, size - k)
                         origin, rows = bounds[group], bounds[group + 1] - bounds[group]
                         walk(
                             run,

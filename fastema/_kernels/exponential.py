@@ -20,6 +20,7 @@ from fastema._kernels.lanes import (
     split_power,
     where,
 )
+from fastema._kernels.smoothing import rates, seed_rows
 from fastema._kernels.tracks import (
     Rows,
     filled,
@@ -39,11 +40,13 @@ WEIGHT = 1  # that the mean has against the next value
 HELD = 2  # the last result, whether or not `least` hid it
 COUNT = 3  # of values present; it stops once it reaches `least`
 WILD = 4  # the sum of the infinities: 0, either infinity or NaN
+FIELDS = 5
 PENDING = 5  # with times only: half-lives since the last value present
 
 State = tuple[Vector, Vector, Vector, Vector, Vector]
 
 _SMALLEST_NORMAL = 2.3e-308
+_SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
 
 
@@ -67,6 +70,16 @@ def decay_of(alpha: float, decay: float, adjust: bool, ages: bool, seed: int, le
     slack = level * min(1e-15 * level, 1e-9)
     needed = float(max(seed, least, 1))
     return Decay(alpha, decay, adjust, ages, float(seed), needed, floor, level, slack)
+
+
+@inline
+def evenly(
+    kind: int, value: float, adjust: bool, seeded: bool, init: float, ages: bool, least: int
+) -> Decay:
+    """The settings for a smoothing and a start: the first values' mean, `init`, or neither."""
+    alpha, decay = rates(kind, value)
+    seed = seed_rows(kind, value) if seeded else int(not adjust and init != init)
+    return decay_of(alpha, decay, adjust, ages, seed, least)
 
 
 @inline
@@ -140,7 +153,7 @@ def ema(
     p: Decay, memory: Rows, x: Rows, side: Any, out: Rows, start: int, stop: int, scratch: Any
 ) -> None:
     """The EMA over evenly spaced rows."""
-    rows = height(x)
+    rows = 1 if 0 < p.decay < _SLIGHT else height(x)
     mean, weight, held, count, wild = read(memory)
     i = start
     while i < stop:
@@ -150,7 +163,7 @@ def ema(
         # Past the start, and while values are finite and not flat, the step is the textbook's.
         values = load(x, i)
         simple = (count >= p.least) & (values != held) & finite(values)
-        if p.decay > 0 and i + rows <= end and not some(used(x) & ~simple):
+        if p.decay >= _SLIGHT and i + rows <= end and not some(used(x) & ~simple):
             settled = not some(used(x) & (abs(weight - p.level) > p.slack))
             if settled or p.adjust:
                 total = mean if settled else mean * weight
@@ -177,7 +190,8 @@ def ema(
             prefetch(x, i)
             prefetch(out, i)
             values = load(x, i)
-            results, state = step(p, state, values, offsets(x) < stop - i, p.decay, p.alpha)
+            live = offsets(x) < min(rows, stop - i)
+            results, state = step(p, state, values, live, p.decay, p.alpha)
             store(out, i, results)
             i += rows
             gap = i - start > 2 * rows or some(values != values)

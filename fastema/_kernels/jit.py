@@ -5,6 +5,7 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numba
@@ -51,7 +52,7 @@ def build(
     """
     label = f"{variant} {arguments} {nogil} {numba.config.BOUNDSCHECK}"
     digest = hashlib.sha256(_sources() + label.encode()).hexdigest()[:16]
-    named = type(function)(function.__code__, function.__globals__, closure=function.__closure__)  # type: ignore[call-arg]
+    named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest}"
     dispatcher = numba.njit(nogil=nogil, **OPTIONS)(named)
     with contextlib.suppress(RuntimeError):  # no folder is writable

@@ -8,7 +8,6 @@ class Plan(NamedTuple):
 
     series: int  # in all: one for each group, outer and inner index, in that order
     batch: int  # series in a batch
-    width: int  # series in a track
     start: int  # the first row of the first piece
     stop: int
     piece: int  # rows in a piece

@@ -219,6 +219,13 @@ def ring(e: Emitter, scratch: Any, slot: Any, rows: Any, end: Any) -> Any:
     return _pack(e, origin, e.ir.sub(rows, I64(1)), I64(LANES), I64(0), end)
 
 
+@primitive(lambda track, _: track, widen=False)
+def later(e: Emitter, track: Any, rows: Any) -> Any:
+    """The track whose row 0 is row `rows` of this one."""
+    access = _Access(e, track)
+    return e.ir.insert_value(track, e.ir.ptrtoint(access.pointer(rows, I64), I64), 0)
+
+
 @primitive(floats, widen=False)
 def load(e: Emitter, track: Any, row: Any) -> Any:
     """The vector that starts at `row`. Columns past the track's width read as zero."""
