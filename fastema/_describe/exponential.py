@@ -114,4 +114,4 @@ def ema(
     if described.timed and (init is not None or not ages):
         option = "init" if ages else "ignore_na=True"
         raise ValueError(f"{option} cannot be used with times or a duration; leave it out")
-    return replace(described, init=starts)
+    return replace(described, init=starts, init_given=init)

@@ -52,3 +52,4 @@ class Request:
     sweep: bool = False
     timed: bool = False
     init: Array | None = None  # a start for each series, in the shape of one row of the data
+    init_given: Any = None  # the object that it came from, which may have labels
