@@ -10,19 +10,26 @@ from fastema._engine.average import Array, Average, Request
 from fastema._engine.compute import compute
 from fastema._engine.keys import keys_of
 from fastema._engine.order import Order, order_of
-from fastema._engine.times import times_of
+from fastema._engine.times import is_duration, times_of
 from fastema._kernels.exponential import HELD, MEAN
+
+
+def require_times(request: Request, times: Any) -> None:
+    if request.timed and times is None:
+        raise ValueError(
+            f"{request.name}={next(filter(is_duration, request.values), request.values[0])!r} is a "
+            "duration, so it needs times= or an index of times; or give a number of rows"
+        )
 
 
 def arrange(request: Request, rows: int, by: Any, times: Any) -> Order:
     """Check `by` and `times` against a request, and find the order of the rows."""
-    if request.timed and times is None:
-        raise ValueError(
-            f"{request.name}={request.values[0]!r} is a duration, so it needs times=; "
-            "or give a number of rows"
-        )
+    require_times(request, times)
     keys = None if by is None else keys_of(by)
-    return order_of(keys, None if times is None else times_of(times), rows)
+    times = None if times is None else times_of(times)
+    if times is not None and not (rows or times.clock.seconds) and is_duration(request.values[0]):
+        times = times_of(np.zeros(len(times.ticks), "m8[s]"))  # an empty list has no kind
+    return order_of(keys, times, rows)
 
 
 def averages_of(request: Request, order: Order) -> tuple[Average, ...]:

@@ -45,7 +45,7 @@ class Order(NamedTuple):
 
 def _by_key(codes: Array, keys: int) -> tuple[Array, Array]:
     edges, places = np.zeros(keys + 3, np.int64), np.empty(len(codes), np.int64)
-    placer()(np.require(codes, np.int64, "CA"), edges, places)
+    placer()(np.require(codes, np.int64, ["C", "A"]), edges, places)
     return places, edges[1:-1]
 
 

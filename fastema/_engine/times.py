@@ -117,7 +117,7 @@ def times_of(times: Any) -> Times:
     if seconds:
         array = array.astype(array.dtype.newbyteorder("="), copy=False).view(np.int64)
         require_present(array == np.iinfo(np.int64).min)
-    ticks = np.require(array, {"f": np.float64, "u": np.uint64}.get(kind, np.int64), "CA")
+    ticks = np.require(array, {"f": np.float64, "u": np.uint64}.get(kind, np.int64), ["C", "A"])
     if kind == "f":
         require_present(~np.isfinite(ticks))
     return Times(ticks, Clock(seconds, kind != "f"))

@@ -1,0 +1,216 @@
+"""The adapter for pandas."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastema._containers.base import Names, Unwrapped
+from fastema._engine.arrays import FLOAT32, FLOAT64, as_numbers, time_axis
+from fastema._engine.average import Array, Request
+from fastema._engine.keys import Keys, joined, keys_of, parts_of
+from fastema._engine.times import Times, require_present, times_of
+
+LAZY = ()
+
+_COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+
+
+def _precision(dtype: Any) -> np.dtype[Any]:
+    """The NumPy dtype of a column's results."""
+    plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return FLOAT32 if dtype.kind == "f" and plain.itemsize <= 4 else FLOAT64
+
+
+def numbers(data: Any, name: str) -> Array:
+    if isinstance(data, pd.DataFrame):
+        return _matrix(data, name)
+    if not isinstance(data, _COLUMNS):
+        raise TypeError(
+            f"{name} must be a Series or a DataFrame, got {type(data).__name__}; group with by="
+        )
+    if isinstance(data.dtype, np.dtype):
+        return as_numbers(data.to_numpy(), name)
+    if data.dtype.kind in "biuf":
+        return as_numbers(data.to_numpy(_precision(data.dtype), na_value=np.nan), name)
+    if isinstance(data.dtype, pd.ArrowDtype) and data.dtype.kind == "O":  # such as decimals
+        return as_numbers(data.to_numpy(object), name)
+    raise TypeError(f"{name} must hold real numbers, got dtype {data.dtype}")
+
+
+def _matrix(frame: Any, name: str) -> Array:
+    dtypes = set(frame.dtypes)
+    precision = FLOAT32 if set(map(_precision, dtypes)) == {FLOAT32} else FLOAT64
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return as_numbers(frame.to_numpy(None if len(dtypes) == 1 else precision), name)
+    matrix = np.empty(frame.shape, precision, order="F")
+    for k, (label, column) in enumerate(frame.items()):
+        try:
+            matrix[:, k] = numbers(column, f"column {label!r} of {name}")
+        except TypeError as error:
+            raise TypeError(f"{error}; drop it, or name it in by= or times=") from None
+    return matrix
+
+
+def keys(by: Any) -> Keys:
+    if isinstance(by, pd.DataFrame):
+        return joined([keys(column) for _, column in by.items()])
+    if isinstance(by, pd.MultiIndex):
+        return joined([*map(_coded, by.codes, by.levels)])
+    if not isinstance(by, _COLUMNS):
+        raise TypeError(f"by must be names or a key for each row, got {type(by).__name__}")
+    if isinstance(by.dtype, np.dtype):
+        return keys_of(by.to_numpy())
+    array = getattr(by, "array", by)
+    if isinstance(array, pd.Categorical):
+        return _coded(array.codes, array.categories)
+    if by.dtype.kind in "iu" and hasattr(by.dtype, "numpy_dtype"):
+        return keys_of(np.ma.array(by.to_numpy(by.dtype.numpy_dtype, na_value=0), mask=by.isna()))
+    return _coded(*array.factorize())
+
+
+def _coded(codes: Array, labels: Any) -> Keys:
+    return Keys(codes.astype(np.int64, copy=False), np.asarray(labels))
+
+
+def times(data: Any) -> Times:
+    if not isinstance(data, _COLUMNS) or isinstance(data, pd.MultiIndex):
+        raise TypeError(f"times must be one column of times, got a {type(data).__name__}")
+    if isinstance(data.dtype, np.dtype):
+        return times_of(data.to_numpy())
+    array = getattr(data, "array", data)
+    if isinstance(data.dtype, pd.DatetimeTZDtype):
+        return times_of(array.to_numpy(data.dtype.base))  # in UTC
+    require_present(np.asarray(array.isna()))
+    if isinstance(array, pd.Categorical):
+        return times(array.categories.take(array.codes))
+    if isinstance(data.dtype, pd.PeriodDtype):
+        return times(array.to_timestamp())
+    if isinstance(data.dtype, pd.ArrowDtype):
+        return times_of(array.__arrow_array__().to_numpy())
+    return times_of(array.to_numpy(getattr(data.dtype, "numpy_dtype", None)))
+
+
+def _time_index(index: Any) -> Any:
+    """The index, or its only level of times; None if it has no such thing."""
+    levels = index.levels if index.nlevels > 1 else [index]
+    timed = [
+        k
+        for k, level in enumerate(levels)
+        if level.dtype.kind in "mM" or level.inferred_type in ("period", "date", "datetime")
+    ]
+    return index.get_level_values(timed[0]) if len(timed) == 1 else None
+
+
+def _column(result: Array, like: Any) -> Any:
+    """One column of results, nullable or in Arrow if the dtype `like` is."""
+    if result.dtype.kind == "f":
+        result = result.astype(_precision(like), copy=False)
+    if isinstance(like, pd.ArrowDtype):
+        import pyarrow
+
+        return pd.arrays.ArrowExtensionArray(pyarrow.array(result, from_pandas=True))
+    if hasattr(like, "numpy_dtype"):
+        return pd.arrays.FloatingArray(result, np.isnan(result))
+    return result
+
+
+def _frame(results: Array, dtypes: list[Any], index: Any, columns: Any) -> Any:
+    if all(isinstance(d, np.dtype) and _precision(d) == results.dtype for d in set(dtypes)):
+        return pd.DataFrame(results, index, columns, copy=False)
+    arrays = {k: _column(results[:, k], dtype) for k, dtype in enumerate(dtypes)}
+    frame = pd.DataFrame(arrays, copy=False)
+    frame.index, frame.columns = index, columns
+    return frame
+
+
+def _selected(name: str, labels: Any, wanted: Any) -> Any:
+    """Where each of the labels `wanted` is among those of an argument."""
+    if labels.equals(wanted):
+        return slice(None)
+    if not labels.is_unique or not wanted.isin(labels).all():
+        raise ValueError(
+            f"{name} must have each of x's labels {list(wanted[:20])} once, got {list(labels[:20])}"
+            f"; to go by position, pass {name}.to_numpy()"
+        )
+    return labels.get_indexer(wanted)
+
+
+class _Unwrapped(Unwrapped):
+    def __init__(self, x: Any, axis: int, by: Any, times: Any, volume: Any) -> None:
+        super().__init__(numbers(x, "x"), axis, by, times, volume)
+        self.x = x
+        self.columns = x.columns.tolist() if x.ndim == 2 else None
+
+    def aligned(self, request: Request) -> Request:
+        given = request.init_given
+        if request.init is None or self.x.ndim == 1 or not isinstance(given, pd.Series):
+            return request
+        places = _selected("init", given.index, self.x.axes[1 - self.axis])
+        return replace(request, init=request.init[places])
+
+    def wrap(self, result: Any, request: Request | None = None) -> Any:
+        x, result = self.x, np.asarray(result)
+        if request is None or not request.sweep:
+            if x.ndim == 1:
+                return pd.Series(_column(result, x.dtype), x.index, name=x.name, copy=False)
+            return _frame(result, x.dtypes.tolist(), x.index, x.columns)
+        swept = pd.Index(request.values, name=request.name)
+        if x.ndim == 1:
+            return _frame(result, [x.dtype] * len(swept), x.index, swept)
+        outer = x.columns.repeat(len(swept))
+        levels = [outer.get_level_values(k) for k in range(outer.nlevels)]
+        columns = pd.MultiIndex.from_arrays([*levels, swept[np.arange(len(outer)) % len(swept)]])
+        block = result.transpose(1, 2, 0).reshape(len(columns), len(x)).T
+        return _frame(block, x.dtypes.repeat(len(swept)).tolist(), x.index, columns)
+
+    def _label(self, results: Array, labels: Array | None) -> Any:
+        if labels is None:
+            return pd.Series(results, self.x.axes[1 - self.axis])
+        index = pd.MultiIndex.from_arrays(parts_of(labels), names=self.key_names)
+        index = index if index.nlevels > 1 else index.get_level_values(0)
+        if self.x.ndim == 1:
+            return pd.Series(results, index, name=self.x.name)
+        axes = (self.x.index, index) if self.axis else (index, self.x.columns)
+        return pd.DataFrame(results, *axes)
+
+
+def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> Unwrapped:
+    if not isinstance(x, pd.Series | pd.DataFrame):
+        return Unwrapped(numbers(x, "x"), axis, by, times, volume)
+    axis = {"index": 0, "columns": 1}.get(axis, axis) if isinstance(axis, str) else axis
+    axis = time_axis(axis, x.ndim)
+    index = x.axes[axis]
+    if timed and times is None:
+        times = _time_index(index)
+    if by is None and times is None and volume is None:
+        return _Unwrapped(x, axis, None, None, None)
+
+    columns = x.columns.tolist() if x.ndim == 2 and axis == 0 else []
+
+    def fetch(name: Any) -> Any:
+        if columns.count(name) > 1:
+            raise ValueError(f"x has several columns named {name!r}; rename them, or pass one")
+        return x.iloc[:, columns.index(name)] if name in columns else index.get_level_values(name)
+
+    def check(argument: str, value: Any) -> Any:
+        if isinstance(value, pd.Series | pd.DataFrame):
+            same = value.axes[axis if argument == "volume" and value.ndim == 2 else 0].equals(index)
+            if not same:
+                raise ValueError(
+                    f"{argument} must have the same index as x, got another; reindex it, or to go "
+                    f"by position pass {argument}.to_numpy()"
+                )
+        return value
+
+    levels = [name for name in index.names if name is not None]
+    names = Names(dict.fromkeys(columns + levels), fetch, check)
+    by = names.keys(by, len(index))
+    times, volume = names.one("times", times), names.one("volume", volume)
+    if columns and names.used:
+        x = x.iloc[:, [k for k, name in enumerate(columns) if name not in names.used]]
+    if isinstance(volume, pd.DataFrame) and x.ndim == 2:
+        places = _selected("volume", volume.axes[1 - axis], x.axes[1 - axis])
+        volume = volume.iloc[places] if axis else volume.iloc[:, places]
+    return _Unwrapped(x, axis, by, times, volume)
