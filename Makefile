@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench compare asv
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,20 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# Quick timings with pytest-benchmark: make bench ARGS="-k float32"
+bench: $(VENV)/.test
+	$(BIN)/python -m pytest benchmarks/test_cases.py::test_case --benchmark-enable \
+		--benchmark-max-time=0.3 --benchmark-columns=min,median,iqr,rounds $(ARGS)
+
+# Every row beside the peers, written to docs/performance.md; or only some: make compare ROWS=float32
+compare: $(VENV)/.compare
+	$(BIN)/python -m benchmarks.compare '$(ROWS)' $(ARGS)
+
+# Any asv command: make asv ARGS="run --bench Windows"
+asv: $(VENV)/.asv
+	test -e ~/.asv-machine.json || $(BIN)/asv machine --yes
+	$(BIN)/asv $(ARGS)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

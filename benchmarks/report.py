@@ -1,0 +1,183 @@
+"""The generated parts of docs/performance.md: its tables and charts."""
+
+import datetime
+import itertools
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import fastema as fe
+
+from .hard import Table
+from .suite.cases import HEADLINE, Case
+from .suite.startup import COLD_TARGET, WARM_TARGET
+
+DOCS = Path(__file__).parents[1] / "docs"
+_OURS, _PEER, _FLOOR, _MISS = "#1f6fb2", "#a9b1ba", "#3a9b6c", "#d1492e"
+
+
+def _time(seconds: float) -> str:
+    scale, unit = next(
+        u for u in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (0, "ns")) if seconds >= u[0]
+    )
+    return f"{float(f'{seconds / (scale or 1e-9):.3g}'):g} {unit}"
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+
+
+def _times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}×" if ratio < 10 else f"{ratio:.0f}×"
+
+
+def _judged(text: str, met: bool) -> str:
+    return text if met else f"**{text} (miss)**"
+
+
+class Row(NamedTuple):
+    case: Case
+    seconds: float
+    peers: dict[str, float]  # seconds, the fastest first
+    left_out: list[str]
+    rival: str
+    ratio: float
+    floor_seconds: float | None
+    floor: float | None  # the ratio that the memory floor reaches
+    memory: int
+
+    @property
+    def met(self) -> bool:
+        return self.ratio >= (self.case.target or 0)
+
+    def cells(self) -> dict[str, str]:
+        others = [f"{name} {_time(t)}" for name, t in self.peers.items() if name != self.rival]
+        left_out = [f"*left out: {', '.join(self.left_out)}*"] if self.left_out else []
+        return {
+            "Case": self.case.name,
+            "Ratio": _judged(_times(self.ratio), self.met),
+            "Target": f"{self.case.target:g}×" if self.case.target else "",
+            "Floor": _times(self.floor),
+            "fastema": _time(self.seconds),
+            "Against": f"{self.rival} {_time(self.peers[self.rival])}",
+            "Memory": _bytes(self.memory),
+            "Other peers": "; ".join(filter(None, [", ".join(others), *left_out])),
+        }
+
+    def __str__(self) -> str:
+        cells = {name: text.replace("*", "") for name, text in self.cells().items()}
+        line = "{Ratio:13} target {Target:5} floor {Floor:6} {fastema:>8}, {Against}, +{Memory}"
+        return f"{line.format(**cells)}\n{'':8}{cells['Other peers']}".rstrip()
+
+
+class Start(NamedTuple):
+    average: str
+    warm: float
+    bare: float
+    ratio: float
+    cold: float
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "Call": self.average,
+            "Process, warm cache": _time(self.warm),
+            "Process, one-line kernel": _time(self.bare),
+            f"Slower by (at most {WARM_TARGET}×)": _judged(
+                _times(self.ratio), self.ratio <= WARM_TARGET
+            ),
+            f"First call, cold cache (at most {COLD_TARGET:g} s)": _judged(
+                _time(self.cold), self.cold <= COLD_TARGET
+            ),
+        }
+
+    def __str__(self) -> str:
+        return "".join(f"\n{'':8}{k}: {v.replace('*', '')}" for k, v in [*self.cells().items()][1:])
+
+
+def _table(rows: list[Any]) -> Table:
+    return Table([list(rows[0].cells()), *(list(row.cells().values()) for row in rows)])
+
+
+def _by_group(rows: list[Row]) -> dict[str, list[Row]]:
+    groups = dict.fromkeys(row.case.group for row in rows)
+    return {group: [row for row in rows if row.case.group == group] for group in groups}
+
+
+def _machine(rows: list[Row]) -> str:
+    from cpuinfo import get_cpu_info
+
+    used = {name.split()[0] for row in rows for name in row.peers} | {"Numba", "NumPy"}
+    versions = ", ".join(f"{name} {version(name)}" for name in sorted(used, key=str.lower))
+    cpu = get_cpu_info()
+    vectors = next((f" with {f.upper()}" for f in ("avx512f", "avx2") if f in cpu["flags"]), "")
+    return (
+        f"\nMeasured on {datetime.date.today()}: {cpu['brand_raw']}{vectors}, "
+        f"{fe.get_num_threads()} threads, {platform.system()} on {platform.machine()}, "
+        f"Python {platform.python_version()}, {versions}.\n"
+    )
+
+
+def _headline(plt: Any, rows: list[Row]) -> Any:
+    figure, panels = plt.subplots(1, len(HEADLINE), figsize=(11, 3.6), layout="constrained")
+    for panel, row in zip(panels, (r for r in rows if r.case.name in HEADLINE), strict=True):
+        times = {"memory floor": row.floor_seconds, "fastema": row.seconds, **row.peers}
+        colours = [_FLOOR, _OURS, *[_PEER] * len(row.peers)]
+        bars = panel.barh(list(times), list(times.values()), color=colours)
+        panel.bar_label(bars, map(_time, times.values()), padding=3)
+        panel.set_title(f"{row.case.name}: {row.ratio:.1f}× the fastest peer", loc="left", size=10)
+        panel.set(xticks=[], xlim=(0, 1.3 * max(times.values())), ylim=(len(times) - 0.4, -0.6))
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle(f"Time for a million float64 points, {fe.get_num_threads()} threads")
+    return figure
+
+
+def _ratios(plt: Any, rows: list[Row]) -> Any:
+    figure, panels = plt.subplots(1, 2, figsize=(12, 0.1 * len(rows) + 1), layout="constrained")
+    rows = list(itertools.chain(*_by_group(rows).values()))
+    half = (len(rows) + 1) // 2
+    for panel, part in zip(panels, (rows[:half], rows[half:]), strict=True):
+        names = [row.case.name for row in part]
+        colours = [_OURS if row.met else _MISS for row in part]
+        panel.barh(names, [row.ratio - 1 for row in part], left=1, color=colours)
+        targets = panel.plot([row.case.target for row in part], names, "k|", label="target")
+        floors = panel.plot([row.floor for row in part], names, ".", c=_FLOOR, label="memory floor")
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set(xscale="log", ylim=(half - 0.3, -0.7), xlabel="the peer's time ÷ fastema's")
+        panel.xaxis.set_major_formatter("{x:g}×")
+        panel.tick_params(axis="y", labelsize=8, length=0)
+        panel.grid(axis="x", alpha=0.3)
+    panels[1].sharex(panels[0])
+    panels[1].autoscale(axis="x")
+    bars = [
+        plt.Rectangle((0, 0), 1, 1, color=c, label=t)
+        for c, t in ((_OURS, "met"), (_MISS, "missed"))
+    ]
+    figure.legend(handles=[*bars, *targets, *floors], loc="outside upper center", ncols=4)
+    return figure
+
+
+def write(results: list[Any], docs: Path = DOCS) -> list[Path]:
+    """Fill in the page between its markers and draw its charts. Returns the files written."""
+    import matplotlib.pyplot as plt
+
+    rows, starts, (hard,) = (
+        [r for r in results if type(r) is kind] for kind in (Row, Start, Table)
+    )
+    aimed = [row.met for row in rows if row.case.target]
+    parts = {
+        "machine": _machine(rows),
+        "speed": f"\n{sum(aimed)} of the {len(aimed)} targets are met.\n"
+        + "".join(f"\n### {group}\n{_table(part)}" for group, part in _by_group(rows).items()),
+        "start-up": _table(starts),
+        "hard cases": hard,
+    }
+    page = docs / "performance.md"
+    marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+    text = marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text("utf-8"))
+    page.write_text(text, "utf-8")
+    charts = {docs / "img/performance.png": _headline, docs / "img/performance_ratios.png": _ratios}
+    for path, draw in charts.items():
+        draw(plt, rows).savefig(path, dpi=110)
+    return [page, *charts]

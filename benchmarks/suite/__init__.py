@@ -1,0 +1,1 @@
+"""The table of cases, and the asv suite on it. asv imports every module in here."""

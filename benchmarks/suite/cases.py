@@ -1,0 +1,155 @@
+"""The one table of cases, for asv, the gate, pytest-benchmark and `make compare`."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fastema as fe
+
+from . import workloads as w
+
+AVERAGES = ("ema", "sma", "wma")
+
+
+class Case(NamedTuple):
+    group: str
+    name: str
+    target: float | None  # the least that the fastest peer's time ÷ fastema's should be
+    build: Callable[[], w.Work]
+    threads: int | None = None
+    rival: str | None = None  # the peer that the target is about, if not the fastest
+
+
+CASES: dict[str, Case] = {}
+
+
+def _add(group: str, name: str, target: float | None, *work: Any, **options: Any) -> None:
+    """Add a case. `work` is a function of `workloads` and its arguments."""
+    assert name not in CASES, name
+    settings = {key: options.pop(key, None) for key in ("threads", "rival")}
+    CASES[name] = Case(group, name, target, partial(*work, **options), **settings)
+
+
+def _add_each(group: str, name: str, target: float | None, data: Any, **options: Any) -> None:
+    for average in AVERAGES:
+        _add(group, f"{average}, {name}", target, w.array, average, data=data, **options)
+
+
+_add("Windows", "ema, span 20", 3, w.array, "ema")
+_add("Windows", "ema, adjust=False", 3, w.array, "ema", adjust=False)
+_add("Windows", "ema, init=sma", 3, w.array, "ema", init="sma")
+_add("Windows", "ema, init=0", 3, w.array, "ema", init=0)
+_add("Windows", "ema, alpha 1e-5", 1.5, w.array, "ema", 199_999)
+_add("Windows", "ema, alpha 1e-5, adjust=False", 1.5, w.array, "ema", 199_999, adjust=False)
+_add("Windows", "ema, span 100,000, init=sma", 1.5, w.array, "ema", 100_000, init="sma")
+for average in "sma", "wma":
+    for window in 5, 20, 200, 1000:
+        _add("Windows", f"{average}, window {window:,}", 3, w.array, average, window)
+_add("Windows", "sma, window 100,000", 1.5, w.array, "sma", 100_000)
+
+for taps, target in {5: 2, 20: 6, 64: 6, 256: 2, 2048: 1.2, 16_384: 1.2}.items():
+    _add("Weights", f"wma, {taps:,} weights", target, w.weights, taps)
+
+for average, target in {"ema": 3, "sma": 3, "wma": None}.items():
+    _add("Gaps", f"{average}, 5% missing", target, w.gaps, average, 0.05)
+
+_add_each("Dtypes", "float32", 3, partial(w.noise, dtype=np.float32))
+_add_each("Dtypes", "int64", None, partial(w.noise, dtype=np.int64))
+
+for rows, width, order in (
+    (10_000, 200, "C"),
+    (10_000, 200, "F"),
+    (500_000, 3, "C"),
+    (50, 40_000, "C"),
+):
+    data = partial(w.noise, (rows, width), order=order)
+    _add_each("Layouts", f"{rows:,} x {width:,}, order {order}", 2, data)
+
+# A short window, since in 100 rows an EMA must forget its start to give TA-Lib's values.
+_add_each("Sizes", "100 points", 1, partial(w.noise, 100), window=5, rival="TA-Lib")
+_add_each("Sizes", "10,000 points", 1.3, partial(w.noise, 10_000))
+_add_each("Sizes", "20 million points", 1.8, partial(w.noise, 20 * w.MILLION))
+_add_each("Sizes", "one thread", 1.7, w.noise, threads=1)
+for average in AVERAGES:
+    _add("Scaling", f"{average}, ten times the rows", 1, w.scaling, average)
+
+_add_each("Cliffs", "a long run of zeros", 1, partial(w.planted, 0, np.s_[1000:]))
+_add_each("Cliffs", "a long run of one value", 1, partial(w.planted, 0.1, np.s_[1000:]))
+_add_each("Cliffs", "one infinity", 1, partial(w.planted, np.inf, np.s_[500_100]))
+_add_each("Cliffs", "strided view", 1, w.strided)
+for average in AVERAGES:
+    _add("Cliffs", f"{average}, 99% missing", 1, w.gaps, average, 0.99)
+
+for average in "ema", "sma":
+    _add("Frames", f"{average}, pandas Series", 10, w.pandas_accessor, average, w.MILLION)
+    _add("Frames", f"{average}, pandas 10,000 x 200", 10, w.pandas_accessor, average, (10_000, 200))
+    _add("Frames", f"{average}, polars expression", 5, w.polars_expression, average)
+_add("Frames", "sma, Dask, 20 million points", 4, w.dask_sma)
+
+for average in "ema", "sma":
+    _add("Groups", f"{average}, by 1,000 keys", 4, w.groups, average, 1000)
+    _add("Groups", f"{average}, by 100,000 keys", 3, w.groups, average, 100_000, window=5)
+    _add("Groups", f"{average}, by 1,000 text keys", 1.5, w.groups, average, 1000, text=True)
+    _add("Times", f"{average}, uneven times", 3, w.times, average)
+
+for average in AVERAGES:
+    _add("Sweeps", f"{average}, 32 windows, 100,000 points", 3, w.sweep, average)
+    _add("Streams", f"{average}, stream of 10,000-row chunks", 0.7, w.stream_chunk, average)
+    _add("Streams", f"{average}, stream of floats", 0.3, w.stream_float, average)
+
+_add("Training", "shadows, NumPy float32", 2, w.numpy_shadows)
+_add("Training", "shadows, torch float32", 1, w.torch_shadows, "float32")
+_add("Training", "shadows, torch bfloat16", 3, w.torch_shadows, "bfloat16")
+_add("Training", "momentum_step", 2.5, w.momentum)
+
+_add("Forecasts", "forecast, fit 1,000 series of 200", 50, w.forecast)
+
+for average in "rma", "dema", "tema", "t3", "trima", "hma", "zlema", "alma", "kama", "vwma":
+    _add("Charts", average, 2, w.chart, average)
+
+HEADLINE = ("ema, span 20", "sma, window 20", "wma, window 20")
+
+# About one case for each kernel and interface. The gate compiles each twice, in five minutes.
+GATED = (
+    *HEADLINE,
+    "ema, alpha 1e-5",
+    "sma, window 1,000",
+    "wma, 20 weights",
+    "wma, 2,048 weights",
+    "ema, 5% missing",
+    "sma, 5% missing",
+    "sma, float32",
+    "ema, 10,000 x 200, order C",
+    "sma, 10,000 x 200, order C",
+    "ema, 100 points",
+    "sma, 100 points",
+    "ema, a long run of zeros",
+    "ema, pandas Series",
+    "sma, polars expression",
+    "sma, Dask, 20 million points",
+    "ema, by 1,000 keys",
+    "sma, by 1,000 keys",
+    "ema, uneven times",
+    "sma, uneven times",
+    "sma, 32 windows, 100,000 points",
+    "sma, stream of 10,000-row chunks",
+    "ema, stream of floats",
+    "shadows, NumPy float32",
+    "forecast, fit 1,000 series of 200",
+    "tema",
+    "kama",
+)
+
+
+@contextlib.contextmanager
+def running(case: Case) -> Iterator[w.Work]:
+    """Build a case's work, and keep to its number of threads."""
+    before = fe.get_num_threads()
+    fe.set_num_threads(case.threads or before)
+    try:
+        yield case.build()
+    finally:
+        fe.set_num_threads(before)

@@ -1,0 +1,301 @@
+"""Each kind of work: its seeded data, fastema's call and the peers' calls.
+
+Libraries are imported late, so that a case needs only what it uses.
+"""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fastema as fe
+
+from . import loops, peers
+from .peers import Call, Peers
+
+MILLION = 1_000_000
+WINDOW = 20
+_PANDAS = {"ema": ("ewm", "span"), "sma": ("rolling", "window")}
+_POLARS = {"ema": ("ewm_mean", "span"), "sma": ("rolling_mean", "window_size")}
+
+
+class Work(NamedTuple):
+    call: Call
+    peers: Peers
+    floor: Callable[[], Call] | None = None  # makes the call that only moves the memory
+    loop: Callable[[bool], Call] | None = None  # makes the plain loop, compiled or not
+    tolerance: float = 1e-6  # loose enough for the drift of the peers' running sums
+
+
+def reading(call: Call, read: Callable[[Any], Any]) -> Call:
+    """Say how to get the values to check from a call's result, which is not timed."""
+    call.read = read
+    return call
+
+
+def noise(shape: Any = MILLION, dtype: Any = float, order: str = "C", missing: float = 0) -> Any:
+    rng = np.random.default_rng(0)
+    x = rng.uniform(50, 150, shape)
+    if missing:
+        x[rng.random(shape) < missing] = np.nan
+    return np.asarray(x, dtype, order)
+
+
+def planted(value: float, rows: slice) -> np.ndarray:
+    x = noise()
+    x[rows] = value
+    return x
+
+
+def strided() -> np.ndarray:
+    return noise(2 * MILLION)[::2]
+
+
+def array(
+    average: str, window: int = WINDOW, data: Callable[[], np.ndarray] = noise, **options: Any
+) -> Work:
+    x = data()
+    work = Work(
+        partial(getattr(fe, average), x, window, **options),
+        getattr(peers, average)(x, window, **options),
+        partial(loops.copying, x),
+        partial(loops.plain, average, x, window),
+    )
+    return work._replace(tolerance=1e-3) if x.dtype == np.float32 else work  # peers add in float32
+
+
+def gaps(average: str, missing: float) -> Work:
+    options = {} if average == "ema" else {"min_periods": 1}
+    return array(average, data=partial(noise, missing=missing), **options)
+
+
+def weights(taps: int) -> Work:
+    x, weights = noise(), noise(taps)
+    call = partial(fe.wma, x, weights=weights)
+    return Work(call, peers.wma(x, weights=weights), partial(loops.copying, x))
+
+
+def scaling(average: str) -> Work:
+    x, function = noise(20 * MILLION), getattr(fe, average)
+    tenths = reading(lambda: [function(part, WINDOW) for part in np.split(x, 10)], list.pop)
+    rival = {"fastema on each tenth": lambda _: tenths}
+    return Work(partial(function, x, WINDOW), rival, partial(loops.copying, x))
+
+
+def chart(average: str) -> Work:
+    x = noise()
+    args = (x, x[::-1].copy(), WINDOW) if average == "vwma" else (x, WINDOW)
+    call = partial(getattr(fe, average), *args)
+    return Work(call, peers.chart(average, *args), partial(loops.copying, x))
+
+
+def sweep(average: str) -> Work:
+    x, windows = noise(100_000), range(5, 165, 5)
+    call = partial(getattr(fe, average), x, windows)
+    return Work(call, peers.sweep(average, x, windows), partial(loops.copying, x, len(windows)))
+
+
+def _with_accessor(library: str) -> Any:
+    importlib.import_module(f"fastema.{library}")
+    return importlib.import_module(library)
+
+
+def _pandas_mean(data: Any, average: str, window: int = WINDOW) -> Any:
+    method, argument = _PANDAS[average]
+    return getattr(data, method)(**{argument: window}).mean()
+
+
+def _polars_mean(column: Any, average: str, window: int = WINDOW) -> Any:
+    method, argument = _POLARS[average]
+    return getattr(column, method)(**{argument: window})
+
+
+def pandas_accessor(average: str, shape: Any) -> Work:
+    pd, x = _with_accessor("pandas"), noise(shape)
+    data = pd.Series(x) if x.ndim == 1 else pd.DataFrame(x)
+    return Work(
+        lambda: getattr(data.fastema, average)(WINDOW),
+        {"pandas": lambda _: partial(_pandas_mean, data, average)},
+        partial(loops.copying, x),
+    )
+
+
+def polars_expression(average: str) -> Work:
+    pl, x = _with_accessor("polars"), noise()
+    frame = pl.DataFrame({"x": x})
+    return Work(
+        lambda: frame.select(getattr(pl.col("x").fastema, average)(WINDOW)),
+        {"polars": lambda _: lambda: frame.select(_polars_mean(pl.col("x"), average))},
+        partial(loops.copying, x),
+    )
+
+
+def groups(average: str, count: int, window: int = WINDOW, text: bool = False) -> Work:
+    pl, x = _with_accessor("polars"), noise()
+    keys = pl.Series(np.random.default_rng(1).integers(count, size=len(x)))
+    frame = pl.DataFrame({"x": x, "key": "key" + keys.cast(str) if text else keys})
+    over = _polars_mean(pl.col("x"), average, window).over("key")
+    return Work(
+        partial(getattr(fe, average), frame, window, by="key"),
+        {"polars": lambda _: partial(frame.select, over)},
+        partial(loops.copying, x),
+    )
+
+
+def times(average: str) -> Work:
+    x, length = noise(), np.timedelta64(WINDOW, "s")
+    when = np.datetime64("2025-01-01", "ns") + np.cumsum(noise(dtype=int)[::-1] * 10**7)
+
+    def in_polars(pl: Any) -> Call:
+        series, by = pl.Series(x), pl.Series(when)
+        if average == "sma":
+            return partial(series.rolling_mean_by, by, length.item())
+        return partial(series.ewm_mean_by, by, half_life=length.item())
+
+    def in_pandas(pd: Any) -> Call:
+        series = pd.Series(x, when)
+        if average == "sma":
+            return lambda: series.rolling(length.item()).mean()
+        return lambda: series.ewm(halflife=length, times=when, adjust=False).mean()
+
+    options = {"window": length} if average == "sma" else {"halflife": length, "adjust": False}
+    return Work(
+        partial(getattr(fe, average), x, times=when, **options),
+        {"polars": in_polars, "pandas": in_pandas},
+        partial(loops.copying, x),
+    )
+
+
+def _stream(average: str, history: np.ndarray) -> Any:
+    stream = getattr(fe.stream, average.upper())(WINDOW)
+    stream.update(history)
+    return stream
+
+
+def stream_chunk(average: str) -> Work:
+    x = noise(10_000)
+    return Work(
+        partial(_stream(average, x).update, x),
+        {"fastema function": lambda _: partial(getattr(fe, average), x, WINDOW)},
+        partial(loops.copying, x),
+    )
+
+
+def stream_float(average: str) -> Work:
+    history, name, value = noise(1000), average.upper(), 101.5
+
+    def fed(stream: Any) -> Call:
+        for earlier in history:
+            stream.update(earlier)
+        return partial(stream.update, value)
+
+    rivals = {
+        "TA-Lib": lambda ta: partial(getattr(ta.stream, name)(history, WINDOW).update, value),
+        "vector-ta": lambda ta: fed(getattr(ta, f"{name.title()}Stream")(WINDOW)),
+        "ferro-ta": lambda ta: fed(getattr(ta.streaming, f"Streaming{name}")(WINDOW)),
+    }
+    return Work(partial(_stream(average, history).update, value), rivals)
+
+
+def dask_sma() -> Work:
+    import dask.dataframe as dd
+    import fastema.dask  # noqa: F401
+    import pandas as pd
+
+    x = noise(20 * MILLION)
+    series = dd.from_pandas(pd.Series(x, name="x"), npartitions=8).persist()
+    return Work(
+        lambda: series.fastema.sma(WINDOW).compute(),
+        {"Dask": lambda _: lambda: series.rolling(WINDOW).mean().compute()},
+        partial(loops.copying, x),
+    )
+
+
+def forecast() -> Work:
+    steps, errors = np.random.default_rng(0).standard_normal((2, 200, 1000))
+    x = 100 + steps.cumsum(axis=0) + errors
+
+    def fit(sm: Any) -> list[Any]:
+        model = partial(sm.tsa.SimpleExpSmoothing, initialization_method="known")
+        return [model(column, initial_level=column[0]).fit() for column in x.T]
+
+    def next_values(fits: list[Any]) -> np.ndarray:
+        return np.concatenate([fitted.forecast() for fitted in fits])
+
+    return Work(
+        reading(partial(fe.forecast, x, "ema", adjust=False), lambda result: result.next),
+        {"statsmodels": lambda sm: reading(partial(fit, sm), next_values)},
+        tolerance=1e-4,
+    )
+
+
+_WEIGHTS, _LAYERS, _DECAY = 25 * MILLION, 50, 0.99
+
+
+def _model(seed: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(seed)
+    return [rng.random(_WEIGHTS // _LAYERS, np.float32) for _ in range(_LAYERS)]
+
+
+def _shadows(start: list[Any], variables: list[Any], rivals: Peers) -> Work:
+    average = fe.ExponentialMovingAverage(_DECAY)
+    average.apply(start)
+    call = reading(partial(average.apply, variables), lambda _: average.average(0))
+    floor = partial(loops.updating, _WEIGHTS, variables[0].itemsize, 1)
+    return Work(call, rivals, floor)
+
+
+def numpy_shadows() -> Work:
+    start, variables = _model(0), _model(1)
+
+    def in_place(shadows: list[np.ndarray]) -> np.ndarray:
+        for shadow, variable in zip(shadows, variables, strict=True):
+            shadow -= variable
+            shadow *= _DECAY
+            shadow += variable
+        return shadows[0]
+
+    return _shadows(start, variables, {"NumPy": lambda _: partial(in_place, _model(0))})
+
+
+def torch_shadows(dtype: str) -> Work:
+    import torch
+
+    start, variables = (
+        [torch.from_numpy(layer).to(getattr(torch, dtype)) for layer in _model(seed)]
+        for seed in range(2)
+    )
+
+    def fused(shadows: list[Any]) -> Any:
+        torch._foreach_lerp_(shadows, [variable.float() for variable in variables], 1 - _DECAY)
+        return shadows[0]
+
+    def in_turn(shadows: list[Any]) -> Any:
+        for shadow, variable in zip(shadows, variables, strict=True):
+            shadow.lerp_(variable.float(), 1 - _DECAY)
+        return shadows[0]
+
+    def prepared(step: Callable[..., Any], _: Any) -> Call:  # bfloat16 shadows would not move
+        return partial(step, [layer.to(torch.float32, copy=True) for layer in start])
+
+    rivals = {"torch foreach": partial(prepared, fused), "torch loop": partial(prepared, in_turn)}
+    return _shadows(start, variables, rivals)
+
+
+def momentum() -> Work:
+    ours, gradients = _model(0), _model(2)
+
+    def in_place(xs: list[np.ndarray], velocities: list[np.ndarray]) -> np.ndarray:
+        for x, velocity, gradient in zip(xs, velocities, gradients, strict=True):
+            velocity *= 0.9
+            velocity += 0.01 * gradient
+            x -= velocity
+        return xs[0]
+
+    return Work(
+        reading(partial(fe.momentum_step, ours, _model(1), gradients, lr=0.01), lambda _: ours[0]),
+        {"NumPy": lambda _: partial(in_place, _model(0), _model(1))},
+        partial(loops.updating, _WEIGHTS, 4, 2),
+    )
