@@ -81,8 +81,9 @@ def prepare(
         batch = max(task * groups // rows, 8 * LANES if across else 1)
     batch = min(_up(batch, LANES) if across else batch, series)
 
-    # Neighbouring columns share cache lines, so they take turns.
-    band = piece if inners == 1 else _up(max(16, 2**12 // inners if across else 2**14), unit)
+    # Neighbouring columns share cache lines, so they take turns; but each turn visits every group.
+    turns = inners > 1 and groups <= 16
+    band = piece if not turns else _up(max(16, 2**12 // inners if across else 2**14), unit)
     block = _up(max(64 if across else 1024, 4 * reach), LANES) if average.chained else band
     tile = _up(max(96, 4 * reach) if average.chained else 24, block_rows(reach + 1, 1))
     long = min(band, rows // groups) >= 32 * (reach + warm_up + 32)
