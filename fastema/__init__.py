@@ -3,15 +3,18 @@
 from fastema import _njit  # noqa: F401  (lets users' kernels call the averages)
 from fastema._engine.threads import get_num_threads, set_num_threads
 from fastema.averages import Smoothing, ema, sma, smoothing, wma
+from fastema.forecasting import Forecast, forecast
 from fastema.indicators import alma, dema, hma, kama, rma, t3, tema, trima, vwma, zlema
 from fastema.training import ExponentialMovingAverage, momentum_step
 
 __all__ = [
     "ExponentialMovingAverage",
+    "Forecast",
     "Smoothing",
     "alma",
     "dema",
     "ema",
+    "forecast",
     "get_num_threads",
     "hma",
     "kama",

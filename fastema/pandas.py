@@ -13,7 +13,8 @@ Examples
 3    3.0
 """
 
-from fastema._accessor import Accessor, require
+from fastema._accessor import Accessor, method, require
+from fastema.forecasting import forecast
 
 _pandas = require("pandas")
 
@@ -22,3 +23,5 @@ _pandas = require("pandas")
 @_pandas.api.extensions.register_dataframe_accessor("fastema")
 class PandasAccessor(Accessor):
     """Moving averages of a Series or a DataFrame, with its index and row order."""
+
+    forecast = method(forecast)

@@ -1,0 +1,108 @@
+"""All the series of one input, end to end, with their one-step forecasts and scores."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastema._containers import Unwrapped
+from fastema._engine import threads
+from fastema._engine.arrays import FLOAT64
+from fastema._engine.average import Array, Average, Request
+from fastema._engine.compute import compute
+from fastema._engine.evaluate import arrange, started, starts_of
+from fastema._kernels import fitting
+from fastema._kernels.exponential import HELD
+
+_TASK = 2**17  # rows in a task
+
+
+class Forecasts(NamedTuple):
+    fitted: Array  # like `Panel.values`
+    next: Array  # for each series
+
+
+class Panel:
+    """Data as float64 of shape (columns, rows, 1), with the rows of each key together.
+
+    Series are numbered by column, then by key. Rows with no key come first, and belong to none.
+    """
+
+    def __init__(self, data: Unwrapped, request: Request) -> None:
+        values, self.data = data.values, data
+        moved = np.moveaxis(values, data.axis, -1)
+        self.row_shape, rows = moved.shape[:-1], moved.shape[-1]
+        columns = math.prod(self.row_shape)
+        self.order = arrange(request, rows, data.by, None)
+        self.values = self.order.arrange(
+            np.ascontiguousarray(moved, FLOAT64).reshape(columns, rows, 1)
+        )
+
+        self.bounds, self.used = np.array([0, rows]), np.array([True])
+        if self.order.bounds is not None:  # a key may have no rows
+            self.used = np.diff(self.order.bounds) > 0
+            self.bounds = self.order.bounds[np.append(self.used, True)]
+            self.order = self.order._replace(bounds=self.bounds)
+        self.shape = columns, len(self.bounds) - 1
+        origins = np.arange(columns)[:, None] * rows + self.bounds[:-1]
+        self.extents = np.column_stack((origins.ravel(), np.tile(np.diff(self.bounds), columns)))
+
+        self.starts = starts_of(request, values.shape, data.axis)
+        fresh = request.members[0].fresh
+        self.inits = np.full(len(self.extents), fresh[HELD] if fresh else math.nan)
+        if self.starts is not None:
+            self.inits = self.starts.repeat(self.shape[1])
+
+    def shifted(self, fill: Callable[[Array], object]) -> Forecasts:
+        """Make the averages that `fill(out)` writes into forecasts for the rows after theirs."""
+        buffer, following = np.empty(self.values.size + 1), self.inits.copy()
+        if self.extents[:, 1].any():
+            fill(buffer[1:].reshape(self.values.shape))
+            following = buffer[self.extents.sum(1)]
+            buffer[self.extents[:, 0]] = self.inits
+        fitted = buffer[:-1].reshape(self.values.shape)
+        fitted[:, : self.bounds[0]] = math.nan
+        return Forecasts(fitted, following)
+
+    def forecasts(self, average: Average) -> Forecasts:
+        state = None if self.starts is None else started(average, self.starts, self.shape[1])
+        return self.shifted(lambda out: compute(average, self.values, out, self.order, None, state))
+
+    def scores(self, fitted: Array, actual: Array | None = None) -> Array:
+        """Each series' scores, as (3, series), on the rows that `actual` has."""
+        actual = self.values if actual is None else actual
+        return scored(fitting.scorer(), actual, self.extents, fitted.reshape(1, -1, 1))
+
+    def copy(self, source: Forecasts, target: Forecasts, series: Array) -> None:
+        """Copy the forecasts of the series that are flagged."""
+        rows = series.reshape(self.shape).repeat(np.diff(self.bounds), 1)[..., None]
+        keyed = np.s_[:, self.bounds[0] :]
+        np.copyto(target.fitted[keyed], source.fitted[keyed], where=rows)
+        np.copyto(target.next, source.next, where=series)
+
+    def per_row(self, results: Array) -> Any:
+        """Put an array like `values` in the input's container."""
+        if self.order.places is not None:
+            arranged, results = results, np.empty_like(results)
+            self.order.restore(arranged, results)
+        return self.data.wrap(self._like_input(results, results.shape[1]))
+
+    def per_series(self, results: Array) -> Any:
+        """Label a result for each series as the input's container would."""
+        keyed = np.zeros((self.shape[0], len(self.used)), results.dtype)
+        keyed[:, self.used] = results.reshape(self.shape)
+        return self.data.per_series(self._like_input(keyed, len(self.used)))
+
+    def _like_input(self, results: Array, rows: int) -> Array:
+        return np.moveaxis(results.reshape(*self.row_shape, rows), -1, self.data.axis)
+
+
+def scored(kernel: Callable[..., None], values: Array, extents: Array, *arguments: Any) -> Array:
+    """Run a kernel of `fitting` on all threads. Return the scores as (3, extents)."""
+    count = len(extents)
+    scores = np.empty((count, 3, 1))
+    batch = _TASK * count // (int(extents[:, 1].sum()) + 64 * count + 1) + 1
+    x = values.reshape(1, -1, 1)
+    threads.share(kernel, -(-count // batch), batch, scores, x, extents, *arguments)
+    return scores[..., 0].T
