@@ -25,7 +25,8 @@ def best_alphas(error: Callable[[Array, Array], Array], lowest: Array) -> Array:
     best = np.empty(len(lowest))
     for first in range(0, len(lowest), _CURVES):
         curves = np.arange(first, min(first + _CURVES, len(lowest)))
-        best[curves] = alpha(curves, _minima(lambda c, at: error(c, alpha(c, at)), curves))
+        places = _minima(lambda curves, at: error(curves, alpha(curves, at)), curves)
+        best[curves] = np.where(np.isnan(places), np.nan, alpha(curves, places))  # 1 ** NaN is 1
     return best
 
 
