@@ -62,14 +62,15 @@ def _lists_arrays(by: Any) -> bool:
 def is_name(value: Any) -> bool:
     """Whether `value` can only be meant as the name of a column."""
     single = isinstance(value, str | bytes) or not hasattr(value, "__len__")
-    return single and value is not None and isinstance(value, Hashable)
+    lazy = isinstance(value, getattr(adapter_of(value), "LAZY", ()))
+    return single and not lazy and value is not None and isinstance(value, Hashable)
 
 
 class Names:
     """Looks up the arguments that may name a container's columns, and notes which were used.
 
-    `fetch` returns the column for a name. `check(argument, value)` sees every other value, and
-    returns what to use.
+    `fetch` returns the column for a name. `check(argument, value)` sees that column or the value
+    given, and returns what to use.
     """
 
     def __init__(
@@ -90,13 +91,13 @@ class Names:
     def one(self, argument: str, value: Any) -> Any:
         if self.has(value):
             self.used.append(value)
-            return self.fetch(value)
-        if is_name(value):
+            value = self.fetch(value)
+        elif is_name(value):
             names = [*map(repr, self.known)]
             shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
             raise ValueError(
-                f"{argument} names {value!r}, which x does not have; give an entry for each row"
-                + (f", or one of {shown}" if names else "")
+                f"{argument} names {value!r}, which x does not have; pass the column itself"
+                + (f", or name one of {shown}" if names else "")
             )
         return self.check(argument, value)
 
@@ -154,7 +155,7 @@ class Unwrapped:
         return list(getattr(by, "columns", getattr(by, "names", [getattr(by, "name", None)])))
 
     def aligned(self, request: Request) -> Request:
-        """The request, with an `init` that has labels put in the order of `values`."""
+        """Check a request against the labels, and put its `init` in the order of `values`."""
         return request
 
     def wrap(self, result: Any, request: Request | None = None) -> Any:

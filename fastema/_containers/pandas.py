@@ -9,7 +9,7 @@ import pandas as pd
 from fastema._containers.base import Names, Unwrapped
 from fastema._engine.arrays import FLOAT32, FLOAT64, as_numbers, time_axis
 from fastema._engine.average import Array, Request
-from fastema._engine.keys import Keys, joined, keys_of, parts_of
+from fastema._engine.keys import Keys, in_pieces, joined, keys_of, parts_of
 from fastema._engine.times import Times, require_present, times_of
 
 LAZY = ()
@@ -49,7 +49,9 @@ def _matrix(frame: Any, name: str) -> Array:
         try:
             matrix[:, k] = numbers(column, f"column {label!r} of {name}")
         except TypeError as error:
-            raise TypeError(f"{error}; drop it, or name it in by= or times=") from None
+            raise TypeError(
+                f"{error}; select the columns to average, or name it in by= or times="
+            ) from None
     return matrix
 
 
@@ -67,7 +69,9 @@ def keys(by: Any) -> Keys:
         return _coded(array.codes, array.categories)
     if by.dtype.kind in "iu" and hasattr(by.dtype, "numpy_dtype"):
         return keys_of(np.ma.array(by.to_numpy(by.dtype.numpy_dtype, na_value=0), mask=by.isna()))
-    return _coded(*array.factorize())
+    if by.dtype.kind == "f":  # NaN may be held apart from null
+        return keys_of(numbers(by, "by"))
+    return in_pieces(lambda piece: _coded(*piece.factorize()), array)
 
 
 def _coded(codes: Array, labels: Any) -> Keys:
@@ -97,7 +101,7 @@ def _time_index(index: Any) -> Any:
     levels = index.levels if index.nlevels > 1 else [index]
     timed = [
         k
-        for k, level in enumerate(levels)
+        for k, level in enumerate(getattr(level, "categories", level) for level in levels)
         if level.dtype.kind in "mM" or level.inferred_type in ("period", "date", "datetime")
     ]
     return index.get_level_values(timed[0]) if len(timed) == 1 else None

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastema._containers.base import Names, Unwrapped, is_name
+from fastema._containers.base import Names, Unwrapped
 from fastema._engine.arrays import FLOAT32, FLOAT64, as_numbers, time_axis
 from fastema._engine.average import Array, Request
 from fastema._engine.evaluate import evaluate, require_times
-from fastema._engine.keys import Keys, joined, keys_of, parts_of
+from fastema._engine.keys import Keys, in_pieces, joined, keys_of, parts_of
 from fastema._engine.times import Times, require_present, times_of
 
 LAZY = (pl.Expr,)
@@ -22,7 +22,7 @@ def _in_memory(name: str, data: Any) -> None:
     if not isinstance(data, pl.Series | pl.DataFrame):
         raise TypeError(
             f"{name} must be a Series or a DataFrame, got a {type(data).__name__}; in a lazy "
-            "query, average an expression such as pl.col('price')"
+            "query, or to use expressions, write pl.col('price').fastema.ema(...)"
         )
 
 
@@ -37,7 +37,9 @@ def numbers(data: Any, name: str) -> Array:
         try:
             columns = [numbers(column, f"column {column.name!r} of {name}") for column in data]
         except TypeError as error:
-            raise TypeError(f"{error}; drop it, or name it in by= or times=") from None
+            raise TypeError(
+                f"{error}; select the columns to average, or name it in by= or times="
+            ) from None
         if len(columns) == 1:
             return columns[0][:, None]
         precision = FLOAT32 if set(map(_precision, data.dtypes)) == {FLOAT32} else FLOAT64
@@ -56,16 +58,24 @@ def keys(by: Any) -> Keys:
     if by.dtype == pl.Struct:
         return keys(by.struct.unnest())
     if by.dtype == pl.String:
-        by = by.cast(pl.Categorical(pl.Categories.random()))
-    if by.dtype in (pl.Categorical, pl.Enum):
+        return in_pieces(lambda text: keys(text.cast(pl.Categorical(pl.Categories.random()))), by)
+    if isinstance(by.dtype, pl.Categorical | pl.Enum):
         physical = by.to_physical()
         codes, labels = keys(physical)
-        names = pl.Series(labels).cast(physical.dtype).cast(by.dtype).cast(pl.String).to_numpy()
+        names = pl.Series(labels).cast(physical.dtype).cat.to(by.dtype).cast(pl.String).to_numpy()
         return Keys(codes, names)
     if by.dtype in _INTEGERS and by.has_nulls():  # NumPy would get them as rounded floats
         return keys_of(np.ma.array(by.fill_null(0).to_numpy(), mask=by.is_null().to_numpy()))
-    plain = by.dtype in _INTEGERS or by.dtype.is_float() or by.dtype.is_temporal()
-    return keys_of(by.to_numpy() if plain or by.dtype == pl.Boolean else by.to_list())
+    return keys_of(_exact(by))
+
+
+def _exact(column: Any) -> Any:
+    """A column as an array, or as a list if NumPy has no dtype for it."""
+    if column.dtype == pl.Time:
+        column = column.cast(pl.Duration("ns"))
+    dtype = column.dtype
+    plain = dtype in (*_INTEGERS, pl.Boolean) or dtype.is_float() or dtype.is_temporal()
+    return column.to_numpy() if plain else column.to_list()
 
 
 def times(data: Any) -> Times:
@@ -74,15 +84,12 @@ def times(data: Any) -> Times:
         raise TypeError("times must be one column of times, got a DataFrame")
     if data.has_nulls():
         require_present(data.is_null().to_numpy())
-    if data.dtype == pl.Time:
-        data = data.cast(pl.Duration("ns"))
-    plain = data.dtype in _INTEGERS or data.dtype.is_float() or data.dtype.is_temporal()
-    return times_of(data.to_numpy() if plain else data.to_list())
+    return times_of(_exact(data))
 
 
 def _suffixes(request: Request) -> list[str]:
     """A sweep's values, as they appear in the names of columns."""
-    suffixes = [*map(str, request.values)]
+    suffixes = [*map(str, request.values)] if request.sweep else []
     if len(set(suffixes)) < len(suffixes):
         raise ValueError(
             f"{request.name} must not repeat a value, as each names a column, got {request.values}"
@@ -101,6 +108,7 @@ class _Unwrapped(Unwrapped):
         self.columns = x.columns if isinstance(x, pl.DataFrame) else None
 
     def aligned(self, request: Request) -> Request:
+        _suffixes(request)
         given = request.init_given
         if self.columns is None or not isinstance(given, pl.DataFrame):
             return request
@@ -170,8 +178,7 @@ def _expression(argument: str, value: Any) -> Any:
         return value
     if isinstance(value, str):
         return pl.col(value)
-    error = ValueError if is_name(value) else TypeError
-    raise error(
+    raise TypeError(
         f"in an expression, {argument} must be a column name or an expression, "
         f"got {type(value).__name__}"
     )
@@ -188,7 +195,7 @@ def defer(request: Request, x: Any, axis: Any, by: Any, times: Any, volume: Any)
         inputs["by"] = pl.struct(
             [_expression("by", part).name.prefix(f"{k}_") for k, part in enumerate(parts)]
         )
-    suffixes = _suffixes(request) if request.sweep else []
+    suffixes = _suffixes(request)
 
     def run(columns: Any) -> Any:
         column, others = columns[0], dict(zip(inputs, columns[1:], strict=True))

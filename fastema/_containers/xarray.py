@@ -69,6 +69,10 @@ class _DataArray(Unwrapped):
         self.others = tuple(other for other in x.dims if other != dim)
 
     def aligned(self, request: Request) -> Request:
+        if request.sweep and request.name in (*self.x.dims, *self.x.coords):
+            raise ValueError(
+                f"a sweep adds a dimension, but x already has {request.name!r}; rename that one"
+            )
         given = request.init_given
         if request.init is None or not isinstance(given, xr.DataArray):
             return request

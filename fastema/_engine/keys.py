@@ -1,13 +1,18 @@
 """From the keys that `by=` gives to numbered groups."""
 
+import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastema._engine import threads
 from fastema._engine.arrays import is_missing, unmasked
 from fastema._engine.average import Array
 from fastema._kernels.keys import numberer
+
+_SAMPLE = 4096  # rows
 
 
 class Keys(NamedTuple):
@@ -51,6 +56,28 @@ def joined(parts: list[Keys]) -> Keys:
     return Keys(codes, np.asarray(np.rec.fromarrays(plain)))
 
 
+def in_pieces(number: Callable[[Any], tuple[Array, Array]], column: Any) -> Keys:
+    """Share out `number`, which hashes rows without the GIL and codes keys as they first appear.
+
+    The codes are those of one call. It pays if the keys are few, as the pieces' must be merged.
+    """
+    count = min(threads.get_num_threads(), len(column) // 2**17)
+    if count < 2 or len(number(column[:_SAMPLE])[1]) > 0.9 * _SAMPLE:
+        return Keys(*number(column))
+    cuts = [slice(len(column) * k // count, len(column) * (k + 1) // count) for k in range(count)]
+    pieces: list[Any] = [None] * count
+    threads.each(lambda k: pieces.__setitem__(k, number(column[cuts[k]])), count)
+    merged, labels = _hashed(np.concatenate([labels for _, labels in pieces]))
+    tables = np.split(merged, np.cumsum([len(labels) for _, labels in pieces]))
+    codes = np.empty(len(column), np.int64)
+
+    def recode(k: int) -> None:
+        np.take(np.append(tables[k], -1), pieces[k][0], out=codes[cuts[k]], mode="wrap")
+
+    threads.each(recode, count)
+    return Keys(codes, labels)
+
+
 def keys_of(by: Any) -> Keys:
     """Number the keys of a one-dimensional array-like."""
     if isinstance(by, Keys):
@@ -78,18 +105,26 @@ def _number(array: Array) -> tuple[Array, Array]:
     if kind in "iu" and len(array):
         low, high = int(array.min()), int(array.max())
         if high - low < len(array) + 256 and high < 2**63:  # dense integers need no hashing
+            low = 0 if 0 < low <= high - low else low  # a few unused labels save a pass
             codes = array.astype(np.int64, copy=False)
             return codes - low if low else codes, np.arange(high - low + 1) + low
+    return _hashed(array) if kind in "OTV" else in_pieces(_hashed, array)
+
+
+def _hashed(array: Array) -> tuple[Array, Array]:
+    """Number keys as they first appear."""
+    kind = array.dtype.kind
     if kind in "biufmMSU" and array.itemsize > 0 and not (kind == "f" and array.itemsize > 8):
-        plain = np.ascontiguousarray(array + 0 if kind == "f" else array)  # -0.0 + 0 is 0.0
-        word = np.dtype(f"u{min(array.itemsize & -array.itemsize, 8)}")
-        words = np.require(plain.view(word), requirements="A")
-        codes, firsts = np.empty(len(array), np.int64), np.empty(len(array), np.int64)
-        count = numberer(word)(words.reshape(-1, array.itemsize // word.itemsize), codes, firsts)
-        labels = plain[firsts[:count]]
+        plain = array + 0 if kind == "f" else array  # -0.0 + 0 is 0.0
+        codes, firsts = _by_bits(plain)
+        labels = plain[firsts]
         missing = labels != labels
+    elif kind == "O" and len(array) > 2 * _SAMPLE and _shares_objects(array):
+        codes, firsts = _by_bits(np.frombuffer(array.tobytes(), np.uintp))  # by their addresses
+        merged, labels = _hashed(array[firsts])
+        return merged[codes], labels
     else:
-        numbers: defaultdict[Any, int] = defaultdict(lambda: len(numbers))
+        numbers: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
         try:
             codes = np.fromiter(map(numbers.__getitem__, array.tolist()), np.int64, len(array))
         except TypeError as error:
@@ -99,3 +134,17 @@ def _number(array: Array) -> tuple[Array, Array]:
     if missing.any():
         return np.where(missing, -1, np.cumsum(~missing) - 1)[codes], labels[~missing]
     return codes, labels
+
+
+def _shares_objects(array: Array) -> bool:
+    """Whether rows with equal keys seem to hold the same object, as after reading a file."""
+    return len(set(map(id, array[:_SAMPLE]))) < 0.9 * _SAMPLE
+
+
+def _by_bits(array: Array) -> tuple[Array, Array]:
+    """Number items by their bytes. Return the codes, and the first row with each."""
+    word = np.dtype(f"u{min(array.itemsize & -array.itemsize, 8)}")
+    words = np.require(np.ascontiguousarray(array).view(word), requirements="A")
+    codes, firsts = np.empty(len(array), np.int64), np.empty(len(array), np.int64)
+    count = numberer(word)(words.reshape(-1, array.itemsize // word.itemsize), codes, firsts)
+    return codes, firsts[:count]

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastema._engine import threads
 from fastema._engine.average import Array
 from fastema._engine.keys import Keys
 from fastema._engine.times import Times
-from fastema._kernels.keys import placer
+from fastema._kernels.keys import MOVED, mover, placer
+
+_THREADED = 2**17  # values to move, below which waking a thread costs more than it gains
 
 
 class Order(NamedTuple):
@@ -23,10 +26,7 @@ class Order(NamedTuple):
         if self.places is None:
             return array
         arranged = np.empty(array.shape, array.dtype)
-        for source, target in zip(array, arranged, strict=True):
-            target.squeeze(1 if array.shape[2] == 1 else ())[self.places] = source.squeeze(
-                1 if array.shape[2] == 1 else ()
-            )
+        _move(self.places, array, arranged, back=False)
         return arranged
 
     def blank(self, out: Array) -> Array:
@@ -40,13 +40,28 @@ class Order(NamedTuple):
     def restore(self, arranged: Array, out: Array) -> None:
         """Write results, computed in `blank(out)`, to their own rows of `out`."""
         if self.places is not None:
-            np.take(arranged, self.places, axis=1, out=out, mode="wrap")
+            _move(self.places, out, arranged, back=True)
 
 
-def _by_key(codes: Array, keys: int) -> tuple[Array, Array]:
-    edges, places = np.zeros(keys + 3, np.int64), np.empty(len(codes), np.int64)
-    placer()(np.require(codes, np.int64, ["C", "A"]), edges, places)
-    return places, edges[1:-1]
+def _move(places: Array, rows: Array, arranged: Array, back: bool) -> None:
+    bits = np.dtype(f"u{rows.itemsize}")  # one kernel serves all dtypes of a size
+    move = mover(places.dtype, bits, back)
+    tasks = len(rows) * -(-len(places) // MOVED)
+    arguments = places, rows.view(bits), arranged.view(bits)
+    if rows.size < _THREADED:
+        move(np.array([0, tasks]), *arguments)
+    else:
+        threads.share(move, tasks, *arguments)
+
+
+def _places(rows: int) -> Array:
+    return np.empty(rows, np.int32 if rows < 2**31 else np.int64)
+
+
+def _by_key(codes: Array, keys: int) -> Order:
+    edges, places = np.zeros(keys + 3, np.int64), _places(len(codes))
+    moves = placer(places.dtype)(np.require(codes, np.int64, ["C", "A"]), edges, places)
+    return Order(places if moves else None, edges[1:-1])
 
 
 def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
@@ -56,7 +71,7 @@ def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
             raise ValueError(
                 f"{name} must have one entry for each of the {rows} rows, got {len(given[0])}"
             )
-    order = Order() if keys is None else Order(*_by_key(keys.codes, len(keys.labels)))
+    order = Order() if keys is None else _by_key(keys.codes, len(keys.labels))
     if times is None:
         return order
 
@@ -67,10 +82,9 @@ def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
         backward[order.bounds] = backward[: order.bounds[0]] = False
     if backward.any():
         late = (backward if order.places is None else backward[order.places]).argmax()
-        by_time, places = np.argsort(times.ticks, kind="stable"), np.empty(rows, np.int64)
-        places[by_time] = (
-            np.arange(rows) if keys is None else _by_key(keys.codes[by_time], len(keys.labels))[0]
-        )
+        by_time, places = np.argsort(times.ticks, kind="stable"), _places(rows)
+        grouped = Order() if keys is None else _by_key(keys.codes[by_time], len(keys.labels))
+        places[by_time] = np.arange(rows) if grouped.places is None else grouped.places
         order = Order(places, order.bounds, late=int(late))
         ticks = order.arrange(times.ticks[None, :, None]).ravel()
     return order._replace(times=Times(ticks, times.clock))

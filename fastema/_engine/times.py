@@ -49,11 +49,11 @@ def _tick(dtype: np.dtype[Any]) -> Fraction | None:
 
 
 def _parse(text: str) -> Fraction | None:
-    text = text.strip().removeprefix("+")
+    text = re.sub(r"[+,]", "", text).strip()
     if re.fullmatch(rf"P({_NUMBER}[WD])*(T({_NUMBER}[HMS])+)?", text):  # ISO 8601
         text = re.sub("[PT]", "", text).lower()
     text = re.sub(rf"(\d+):(\d+):{_NUMBER}$", r"\1h\2m\3s", text)
-    term = rf"{_NUMBER}\s*([^\W\d]+)[\s,]*"
+    term = rf"{_NUMBER}\s*([^\W\d]+)\s*"
     terms = re.findall(term, text) if re.fullmatch(f"({term})+", text) else []
     if not terms or any(word == "M" or word.lower() not in _WORDS for _, word in terms):
         return None
@@ -64,8 +64,10 @@ def seconds_in(name: str, duration: Any) -> Fraction:
     """Return a positive duration in seconds, exactly."""
     if isinstance(duration, str):
         seconds = _parse(duration)
+    elif isinstance(duration, datetime.timedelta) and not hasattr(duration, "asm8"):
+        seconds = Fraction(duration // duration.resolution, 10**6)
     else:
-        exact = np.timedelta64(getattr(duration, "asm8", duration))  # pandas' has nanoseconds
+        exact = getattr(duration, "asm8", duration)  # pandas' has nanoseconds
         tick = _tick(exact.dtype)
         seconds = tick and tick * int(exact.astype(np.int64))
     if seconds is None or seconds <= 0:
@@ -76,17 +78,25 @@ def seconds_in(name: str, duration: Any) -> Fraction:
     return seconds
 
 
-def _plain(time: Any) -> Any:
-    """One Python object as a NumPy scalar, with any zone turned into UTC."""
-    if hasattr(time, "asm8"):
-        return time.asm8
+def _plain(time: Any) -> tuple[str, Any]:
+    """The kind of one Python object, and it as a NumPy scalar with any zone turned into UTC."""
     if isinstance(time, datetime.datetime) and time.utcoffset() is not None:
-        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(time, datetime.date):
-        return np.datetime64(time)
-    if isinstance(time, datetime.timedelta):
-        return np.timedelta64(time)
-    return time if isinstance(time, numbers.Real | np.generic) else repr(time)
+        utc = time.astimezone(datetime.UTC).replace(tzinfo=None)
+        return "datetimes with a zone", _plain(utc)[1]
+    if isinstance(time, datetime.date | np.datetime64):
+        return "datetimes", np.datetime64(getattr(time, "asm8", time))
+    if isinstance(time, datetime.timedelta | np.timedelta64):
+        return "timedeltas", np.timedelta64(getattr(time, "asm8", time))
+    return ("numbers", time) if isinstance(time, numbers.Real) else (type(time).__name__, time)
+
+
+def _typed(objects: Array) -> Array:
+    require_present(np.fromiter(map(is_missing, objects), bool, len(objects)))
+    pairs = [_plain(time) for time in objects]
+    kinds = sorted({kind for kind, _ in pairs})
+    if len(kinds) > 1:
+        raise TypeError(f"times must be of one kind, got {' and '.join(kinds)}")
+    return np.array([time for _, time in pairs])
 
 
 def require_present(missing: Array) -> None:
@@ -101,14 +111,18 @@ def times_of(times: Any) -> Times:
     array, mask = unmasked(times, "times")
     if array.ndim == 0:
         raise TypeError(f"times must give a time for each row (names need a frame), got {times!r}")
+    require_present(np.asarray(mask))
+    if array.dtype.kind == "O" and array.ndim == 1:
+        array = _typed(array)
     if array.ndim > 1:
         raise ValueError(f"times must have one dimension, got shape {array.shape}")
-    require_present(np.asarray(mask))
-    if array.dtype.kind == "O":
-        require_present(np.fromiter(map(is_missing, array), bool, len(array)))
-        array = np.array([_plain(time) for time in array])
 
     kind = array.dtype.kind
+    if kind in "SUT":
+        raise TypeError(
+            "times must be datetimes, timedeltas or numbers, got text; parse it first, such as "
+            "with pandas.to_datetime or polars' str.to_datetime"
+        )
     if kind == "M" and not _tick(array.dtype):  # months and years vary in length
         array = array.astype("M8[D]")
     seconds = _tick(array.dtype) if kind in "mM" else None

@@ -1,4 +1,4 @@
-"""Numbering keys, and sorting rows by those numbers in linear time."""
+"""Numbering keys, sorting rows by those numbers in linear time, and moving rows."""
 
 import functools
 from collections.abc import Callable
@@ -8,44 +8,57 @@ import numba
 import numpy as np
 from numba import types
 
-from fastema._kernels.jit import build, inline
+from fastema._kernels.jit import TICKET, build, claim, inline, routine
 
 _INTEGERS = types.int64[::1]
+_CODES = types.Array(types.int64, 1, "C", readonly=True)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+MOVED = 2**15  # rows in one task of `mover`
 
 
 @inline
-def _find(words: Any, row: int, table: Any, firsts: Any) -> int:
+def _find(words: Any, width: int, row: int, table: Any, firsts: Any) -> Any:
     """The slot that holds this row's key, or the empty one where it belongs."""
     mixed = np.uint64(0)
-    for k in range(words.shape[1]):
-        mixed = (mixed ^ np.uint64(words[row, k])) * np.uint64(0x9E3779B97F4A7C15)
+    for k in range(width):
+        mixed = (mixed ^ np.uint64(words[row, k])) * _MIXER
         mixed ^= mixed >> np.uint64(32)
-    slot = np.int64((mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(24))
+    slot = (mixed * _MIXER) >> np.uint64(24)
     while True:
-        slot = (slot + 1) & (len(table) - 1)
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
         if table[slot] < 0:
             return slot
-        same = True
-        for k in range(words.shape[1]):
-            same &= words[row, k] == words[firsts[table[slot]], k]
+        other, same = np.uint64(firsts[np.uint64(table[slot])]), True
+        for k in range(width):
+            same &= words[row, k] == words[other, k]
         if same:
             return slot
 
 
-def _number(words: Any, codes: Any, firsts: Any) -> int:
-    table, keys = np.full(4096, -1), 0
-    for row in range(len(words)):
-        slot = _find(words, row, table, firsts)
-        code = table[slot]
-        if code < 0:
-            code = table[slot] = keys
-            firsts[keys] = row
+@routine
+def _fill(words: Any, table: Any, codes: Any, firsts: Any, start: int, keys: int) -> Any:
+    """Number rows from `start` until they end or `table` is crowded. Return the row and keys."""
+    width = words.shape[1]
+    for key in range(keys):
+        table[_find(words, width, firsts[key], table, firsts)] = key
+    crowded = len(table) // (4 if len(table) > 2**17 else 16)  # few collisions while that is cheap
+    for row in range(max(start, 0), len(words)):
+        slot = _find(words, width, row, table, firsts)
+        if table[slot] < 0:
+            if keys >= crowded:
+                return row, keys
+            table[slot], firsts[keys] = keys, row
             keys += 1
-            if 4 * keys > len(table):
-                table = np.full(4 * len(table), -1)
-                for key in range(keys):
-                    table[_find(words, firsts[key], table, firsts)] = key
-        codes[row] = code
+        codes[row] = table[slot]
+    return len(words), keys
+
+
+def _number(words: Any, codes: Any, firsts: Any) -> int:
+    row, keys, size = 0, 0, 512
+    while row < len(words):
+        row, keys = _fill(words, np.full(size, -1), codes, firsts, row, keys)
+        size *= 4
     return keys
 
 
@@ -59,21 +72,69 @@ def numberer(word: np.dtype[Any]) -> Callable[..., int]:
     return build(_number, words, _INTEGERS, _INTEGERS)
 
 
-def _place(codes: Any, edges: Any, places: Any) -> None:
+def _place(codes: Any, edges: Any, places: Any) -> bool:
+    moves, last = False, 0
     for code in codes:
-        edges[code + 3] += 1
+        edges[np.uint64(code + 3)] += 1
+        moves, last = moves | (code < last), code
     for k in range(1, len(edges)):
         edges[k] += edges[k - 1]
-    for row, code in enumerate(codes):
-        places[row] = edges[code + 2]
-        edges[code + 2] += 1
+    if not moves:
+        for k in range(len(edges) - 1):
+            edges[k] = edges[k + 1]
+        return False
+    for row in range(len(codes)):
+        edge = np.uint64(codes[row] + 2)
+        places[row] = edges[edge]
+        edges[edge] += 1
+    return True
 
 
 @functools.cache
-def placer() -> Callable[..., None]:
-    """Compile `place(codes, edges, places)`, a stable counting sort of codes from -1 up.
+def placer(index: np.dtype[Any]) -> Callable[..., bool]:
+    """Compile `place(codes, edges, places) -> moves`, a stable counting sort of codes from -1 up.
 
-    `places` receives where each row goes. `edges` is zeros, three more than there are keys; key k
-    then takes places `edges[k + 1]` to `edges[k + 2]`.
+    `edges` is zeros, three more than there are keys; key k then takes places `edges[k + 1]` to
+    `edges[k + 2]`. `places` receives where each row goes, unless all have keys and are in order.
     """
-    return build(_place, types.Array(types.int64, 1, "C", readonly=True), _INTEGERS, _INTEGERS)
+    return build(_place, _CODES, _INTEGERS, numba.from_dtype(index)[::1])
+
+
+@functools.cache
+def mover(index: np.dtype[Any], dtype: np.dtype[Any], back: bool) -> Callable[..., None]:
+    """Compile `move(ticket, places, rows, arranged)`, for arrays of shape (outer, rows, inner).
+
+    It copies each row to its place, or `back` from there. A task is `MOVED` rows at an outer index.
+    """
+
+    def move(ticket: Any, places: Any, rows: Any, arranged: Any) -> None:
+        pieces, inners = (len(places) - 1) // MOVED + 1, rows.shape[2]
+        task = claim(ticket)
+        while task >= 0:
+            start = task % pieces * MOVED
+            here, there = rows[task // pieces, start:], arranged[task // pieces]
+            chosen = places[start : start + MOVED]
+            if inners == 1:
+                for row in range(len(chosen)):
+                    if back:
+                        here[row, 0] = there[np.uint64(chosen[row]), 0]
+                    else:
+                        there[np.uint64(chosen[row]), 0] = here[row, 0]
+            else:
+                for row in range(len(chosen)):
+                    for inner in range(inners):
+                        if back:
+                            here[row, inner] = there[np.uint64(chosen[row]), inner]
+                        else:
+                            there[np.uint64(chosen[row]), inner] = here[row, inner]
+            task = claim(ticket)
+
+    element = numba.from_dtype(dtype)
+    return build(
+        move,
+        TICKET,
+        types.Array(numba.from_dtype(index), 1, "C", readonly=True),
+        types.Array(element, 3, "A", readonly=not back),
+        types.Array(element, 3, "A", readonly=back),
+        variant=back,
+    )
