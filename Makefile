@@ -23,12 +23,12 @@ bench: $(VENV)/.test
 
 # Every row beside the peers, written to docs/performance.md; or only some: make compare ROWS=float32
 compare: $(VENV)/.compare
-	$(BIN)/python -m benchmarks.compare '$(ROWS)' $(ARGS)
+	$(BIN)/python -m benchmarks.compare '$(value ROWS)' $(ARGS)
 
 # Any asv command: make asv ARGS="run --bench Windows"
 asv: $(VENV)/.asv
 	test -e ~/.asv-machine.json || $(BIN)/asv machine --yes
-	$(BIN)/asv $(ARGS)
+	$(BIN)/asv $(value ARGS)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """The benchmarks that asv finds: a class for each group of cases, start-up, and the gate's."""
 
 import functools
+import gc
 
 import numba
 
@@ -12,7 +13,9 @@ from .workloads import Work
 
 timeout = 300  # a first call may compile
 
-numba.njit(lambda: 0)()  # asv forks for each benchmark, so Numba need start only once, here
+# asv forks for each benchmark. Numba starts once, here, and no fork need sweep its objects.
+numba.njit(lambda: 0)()
+gc.freeze()
 
 
 @functools.cache  # asv repeats `setup` before each sample

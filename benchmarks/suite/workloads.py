@@ -4,6 +4,7 @@ Libraries are imported late, so that a case needs only what it uses.
 """
 
 import importlib
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -219,7 +220,8 @@ def forecast() -> Work:
 
     def fit(sm: Any) -> list[Any]:
         model = partial(sm.tsa.SimpleExpSmoothing, initialization_method="known")
-        return [model(column, initial_level=column[0]).fit() for column in x.T]
+        with warnings.catch_warnings(action="ignore"):  # a few fits do not quite converge
+            return [model(column, initial_level=column[0]).fit() for column in x.T]
 
     def next_values(fits: list[Any]) -> np.ndarray:
         return np.concatenate([fitted.forecast() for fitted in fits])
