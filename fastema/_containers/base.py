@@ -13,7 +13,7 @@ from fastema._engine.average import Array, Request
 from fastema._engine.keys import Keys, joined, keys_of
 from fastema._engine.times import Times, times_of
 
-LIBRARIES = ("pandas", "polars", "xarray")  # each has an adapter of the same name in this package
+LIBRARIES = ("pandas", "polars", "xarray", "dask")  # each has an adapter of its name here
 
 
 @functools.cache
@@ -136,10 +136,11 @@ class Unwrapped:
 
     def __init__(self, data: Any, axis: Any, by: Any, times: Any, volume: Any) -> None:
         self.masked = isinstance(data, np.ma.MaskedArray)
-        self.data = data if adapter_of(data) else as_numbers(data)  # else it may be lazy
+        lazy = adapter_of(data) is not None  # then `by` and `times` may be too, and stay as given
+        self.data = data if lazy else as_numbers(data)
         self.axis = time_axis(axis, self.data.ndim)
-        self.by = None if by is None else read_keys(by)
-        self.times = None if times is None else read_times(times)
+        self.by = by if by is None or lazy else read_keys(by)
+        self.times = times if times is None or lazy else read_times(times)
         self.volume = None if volume is None else read_numbers(volume, "volume")
         self._by = by
 

@@ -106,8 +106,9 @@ class _Dataset(Unwrapped):
 
     def __init__(self, x: Any, dim: Any, by: Any, times: Any, volume: Any) -> None:
         self.x, self.dim, self.axis, self._by = x, dim, 0, by
-        self.by = None if by is None else read_keys(by)
-        self.times = None if times is None else read_times(times)
+        lazy = any(variable.chunks for variable in x.data_vars.values())
+        self.by = by if by is None or lazy else read_keys(by)
+        self.times = times if times is None or lazy else read_times(times)
         self.parts = {
             name: _DataArray(variable, dim, self.by, self.times, volume)
             for name, variable in x.data_vars.items()

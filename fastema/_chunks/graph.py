@@ -1,0 +1,121 @@
+"""The Dask tasks that average one run of chunks along the time axis."""
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task
+
+from fastema._chunks import exponential, windows
+from fastema._chunks.rows import Rows
+from fastema._containers import unwrap
+from fastema._engine import threads
+from fastema._engine.average import Array, Average, Clock, Request
+from fastema._engine.times import is_duration
+from fastema._kernels.window import AHEAD
+
+Chunk = tuple[Any, Any, Any]  # x, by and times, as the arguments of a task
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request, as it travels to the workers."""
+
+    request: Request
+    axis: int
+
+    @classmethod
+    def of(cls, request: Request, axis: int) -> "Job":
+        members = tuple(map(inspect.unwrap, request.members))  # a cache cannot be pickled
+        return cls(replace(request, members=members), axis)
+
+    def samples(self) -> Sequence[Average]:
+        """The averages, on any clock that suits them if they need one."""
+        request = self.request
+        clock = Clock(Fraction(1) if is_duration(request.values[0]) else None, True)
+        return [member(clock) for member in request.members] if request.timed else request.members
+
+    def summarise(self, step: Callable[..., Any], x: Any, by: Any, times: Any, *args: Any) -> Any:
+        """Run a step on a chunk."""
+        return self._run(step, x, by, times, *args)[1]
+
+    def finish(self, step: Callable[..., Array], x: Any, by: Any, times: Any, *args: Any) -> Any:
+        """Run the last step on a chunk, and put its results in the chunk's kind of container."""
+        data, results = self._run(step, x, by, times, *args)
+        shape = np.moveaxis(data.values, self.axis, 0).shape + results.shape[2:]
+        return data.wrap(np.moveaxis(results.reshape(shape), 0, self.axis), self.request)
+
+    def _run(self, step: Callable[..., Any], x: Any, by: Any, times: Any, *args: Any) -> Any:
+        with threads.alone():  # Dask already runs a task on each core
+            data = unwrap(x, self.axis, by, times, None, self.request.timed)
+            request = data.aligned(self.request)
+            if request.init is not None:
+                request = replace(request, init=request.init.ravel())
+            rows = Rows.of(data.values, self.axis, data.by, data.times)
+            return data, step(request, rows, *args)
+
+
+class Graph:
+    """Tasks under one name. The results of chunk i of a run have the key `keys[i]`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.tasks: dict[Any, Task] = {}
+
+    def add(self, key: Any, function: Callable[..., Any], *args: Any, step: str = "") -> Any:
+        """Add the task for `key`, or for a step towards it, and return a reference."""
+        key = (f"{step}-{self.name}", *key[1:]) if step else key
+        self.tasks[key] = Task(key, function, *args)
+        return self.tasks[key].ref()
+
+    def average(
+        self, job: Job, keys: list[Any], chunks: list[Chunk], sizes: Sequence[float] | None = None
+    ) -> None:
+        """Add the tasks for a run of chunks. `sizes` are their rows, where those are known."""
+        samples = job.samples()
+        if samples[0].fresh:
+            self._exponential(job, keys, chunks)
+            return
+        if job.request.timed or chunks[0][1] is not None or sizes is None:
+            sizes = [math.nan] * len(keys)  # any earlier chunk may be in reach
+        runs = list(zip(keys, chunks, sizes, strict=True))
+        tails = self._edges(job, windows.TAIL, runs)
+        centered = any(a.settings.end == AHEAD if job.request.timed else a.ahead for a in samples)
+        heads = self._edges(job, windows.HEAD, runs[::-1])[::-1] if centered else [None] * len(keys)
+        for key, chunk, tail, head in zip(keys, chunks, tails, heads, strict=True):
+            self.add(key, job.finish, windows.finish, *chunk, tail, head)
+
+    def _edges(self, job: Job, side: str, runs: list[tuple[Any, Chunk, float]]) -> list[Any]:
+        """For each chunk, the edge of all those that come before it in `runs`."""
+        reach = math.inf if job.request.timed else windows.reach(job.request, side)
+        edges = [None]
+        for key, chunk, size in runs[:-1]:
+            edge = self.add(key, job.summarise, windows.edge, *chunk, side, step=f"edge-{side}")
+            if edges[-1] is not None and not size >= reach:
+                extend = functools.partial(windows.extend, job.request, side)
+                edge = self.add(key, extend, edges[-1], edge, step=f"extend-{side}")
+            edges.append(edge)
+        return edges
+
+    def _exponential(self, job: Job, keys: list[Any], chunks: list[Chunk]) -> None:
+        tally = advance = None
+        for key, chunk in zip(keys, chunks, strict=True):
+            census = self.add(key, job.summarise, exponential.survey, *chunk, step="survey")
+            tally = self.add(key, exponential.tally, _part(tally, 0), census, step="tally")
+            past = _part(tally, 1)
+            maps = self.add(key, job.summarise, exponential.respond, *chunk, past, step="respond")
+            advance = self.add(
+                key, exponential.advance, _part(advance, 0), past, maps, step="advance"
+            )
+            self.add(key, job.finish, exponential.finish, *chunk, _part(advance, 1))
+
+
+def _part(pair: Any, index: int) -> Task | None:
+    """One of a scan's two results: 0 goes on to the next chunk, and 1 is for this one."""
+    return None if pair is None else Task(None, operator.getitem, pair, index)
