@@ -1,7 +1,6 @@
 """The generated parts of docs/performance.md: its tables and charts."""
 
 import datetime
-import itertools
 import platform
 import re
 from importlib.metadata import version
@@ -120,22 +119,29 @@ def _machine(rows: list[Row]) -> str:
 
 
 def _headline(plt: Any, rows: list[Row]) -> Any:
-    figure, panels = plt.subplots(1, len(HEADLINE), figsize=(11, 3.6), layout="constrained")
-    for panel, row in zip(panels, (r for r in rows if r.case.name in HEADLINE), strict=True):
+    rows = [row for row in rows if row.case.name in HEADLINE]
+    figure, panels = plt.subplots(1, len(rows), figsize=(11, 4), layout="constrained")
+    right = 1.35 / min(min(row.seconds, row.floor_seconds) for row in rows)
+    bottom = max(len(row.peers) for row in rows) + 1.6
+    for panel, row in zip(panels, rows, strict=True):
         times = {"memory floor": row.floor_seconds, "fastema": row.seconds, **row.peers}
         colours = [_FLOOR, _OURS, *[_PEER] * len(row.peers)]
-        bars = panel.barh(list(times), list(times.values()), color=colours)
+        bars = panel.barh(list(times), [1 / t for t in times.values()], color=colours)
         panel.bar_label(bars, map(_time, times.values()), padding=3)
-        panel.set_title(f"{row.case.name}: {row.ratio:.1f}× the fastest peer", loc="left", size=10)
-        panel.set(xticks=[], xlim=(0, 1.3 * max(times.values())), ylim=(len(times) - 0.4, -0.6))
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle(f"Time for a million float64 points, {fe.get_num_threads()} threads")
+        panel.set_title(f"{row.case.name}: {row.ratio:.1f}×", loc="left", weight="bold", size=11)
+        panel.set(xticks=[], xlim=(0, right), ylim=(bottom, -0.6))
+        panel.spines[:].set_visible(False)
+        panel.tick_params(length=0)
+    figure.suptitle(
+        f"A million float64 points, {fe.get_num_threads()} threads. "
+        "Longer is faster; the ratio is to the fastest peer."
+    )
     return figure
 
 
 def _ratios(plt: Any, rows: list[Row]) -> Any:
     figure, panels = plt.subplots(1, 2, figsize=(12, 0.1 * len(rows) + 1), layout="constrained")
-    rows = list(itertools.chain(*_by_group(rows).values()))
+    rows = [row for group in _by_group(rows).values() for row in group]
     half = (len(rows) + 1) // 2
     for panel, part in zip(panels, (rows[:half], rows[half:]), strict=True):
         names = [row.case.name for row in part]
@@ -148,8 +154,7 @@ def _ratios(plt: Any, rows: list[Row]) -> Any:
         panel.xaxis.set_major_formatter("{x:g}×")
         panel.tick_params(axis="y", labelsize=8, length=0)
         panel.grid(axis="x", alpha=0.3)
-    panels[1].sharex(panels[0])
-    panels[1].autoscale(axis="x")
+        panel.set_xlim(0.8 * min(1, *(r.ratio for r in rows)), 1.2 * max(r.ratio for r in rows))
     bars = [
         plt.Rectangle((0, 0), 1, 1, color=c, label=t)
         for c, t in ((_OURS, "met"), (_MISS, "missed"))

@@ -26,7 +26,7 @@ def values(call: Call) -> np.ndarray:
     if isinstance(result, list):  # of columns, some of which may lack their first rows
         rows = min(map(len, result))
         result = np.transpose([np.asarray(column)[-rows:] for column in result])
-    result = np.array(result, float, ndmin=1)
+    result = np.atleast_1d(result).astype(float)  # a copy, since later calls may work in place
     return result.reshape(len(result), -1)
 
 

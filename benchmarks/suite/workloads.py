@@ -202,9 +202,9 @@ def stream_float(average: str) -> Work:
 
 def dask_sma() -> Work:
     import dask.dataframe as dd
-    import fastema.dask  # noqa: F401
     import pandas as pd
 
+    _with_accessor("dask")
     x = noise(20 * MILLION)
     series = dd.from_pandas(pd.Series(x, name="x"), npartitions=8).persist()
     return Work(
