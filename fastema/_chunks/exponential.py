@@ -30,7 +30,7 @@ class Census(NamedTuple):
     """Where the values are in some rows. Ages are in rows, or with times in ticks."""
 
     labels: Array
-    count: Array  # of values present
+    counts: Array  # of values present
     age: Array  # from the last value, or else the start, to the key's last row
     last: Times | None  # of each key's last row
     first: Times | None = None
@@ -40,7 +40,7 @@ class Past(NamedTuple):
     """What came before a chunk, for its keys only."""
 
     places: Array  # of those keys among all so far
-    count: Array
+    counts: Array
     age: Array
 
 
@@ -111,10 +111,10 @@ def tally(before: Census | None, chunk: Census | None) -> tuple[Census | None, P
     if chunk is None:
         return before, None
     if before is None:
-        nothing = np.zeros_like(chunk.count)
+        nothing = np.zeros_like(chunk.counts)
         return chunk, Past(np.arange(len(nothing)), nothing, nothing)
     labels, places = merged(before.labels, chunk.labels)
-    count, age, last = _widened(before.count, len(labels)), _widened(before.age, len(labels)), None
+    count, age, last = _widened(before.counts, len(labels)), _widened(before.age, len(labels)), None
     if before.last is not None and chunk.first is not None and chunk.last is not None:
         require_alike(before.last, chunk.last)
         last = Times(_widened(before.last.ticks, len(labels)), before.last.clock)
@@ -126,8 +126,8 @@ def tally(before: Census | None, chunk: Census | None) -> tuple[Census | None, P
         age[places] += _elapsed(last.unsigned[places], chunk.first.unsigned)
         last.ticks[places] = chunk.last.ticks
     past = Past(places, count[places], age[places])
-    count[places] += chunk.count
-    age[places] = chunk.age + np.where(chunk.count, 0.0, past.age)
+    count[places] += chunk.counts
+    age[places] = chunk.age + np.where(chunk.counts, 0.0, past.age)
     return Census(labels, count, age, last), past
 
 
@@ -136,13 +136,13 @@ def _start(request: Request, average: Average, past: Past) -> Array:
 
     With `adjust` the weight is not known either, and `advance` corrects for that.
     """
-    p, begun = average.settings, past.count > 0
+    p, begun = average.settings, past.counts > 0
     if request.init is None:
         state = np.repeat(average.fresh, begun.size)
     else:
         state = started(average, request.init, len(begun))
     state = state.reshape(-1, *begun.shape)
-    count, age = past.count[begun], past.age[begun]
+    count, age = past.counts[begun], past.age[begun]
     state[:, begun] = 0.0
     state[COUNT, begun] = np.minimum(count, p.least)
     weight = np.maximum(p.decay**age, p.floor) if p.ages and not p.adjust else 1.0

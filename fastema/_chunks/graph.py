@@ -1,6 +1,5 @@
 """The Dask tasks that average one run of chunks along the time axis."""
 
-import functools
 import inspect
 import math
 import operator
@@ -75,32 +74,40 @@ class Graph:
         return self.tasks[key].ref()
 
     def average(
-        self, job: Job, keys: list[Any], chunks: list[Chunk], sizes: Sequence[float] | None = None
+        self, job: Job, keys: list[Any], chunks: list[Chunk], sizes: Sequence[float] = ()
     ) -> None:
         """Add the tasks for a run of chunks. `sizes` are their rows, where those are known."""
         samples = job.samples()
         if samples[0].fresh:
             self._exponential(job, keys, chunks)
             return
-        if job.request.timed or chunks[0][1] is not None or sizes is None:
-            sizes = [math.nan] * len(keys)  # any earlier chunk may be in reach
-        runs = list(zip(keys, chunks, sizes, strict=True))
-        tails = self._edges(job, windows.TAIL, runs)
-        centered = any(a.settings.end == AHEAD if job.request.timed else a.ahead for a in samples)
-        heads = self._edges(job, windows.HEAD, runs[::-1])[::-1] if centered else [None] * len(keys)
+        if job.request.timed or chunks[0][1] is not None or math.isnan(sum(sizes)):
+            sizes = ()  # any chunk may be in reach
+        tails, heads = self._edges(job, windows.TAIL, keys, chunks, sizes), [None] * len(keys)
+        if any(a.settings.end == AHEAD if job.request.timed else a.ahead for a in samples):
+            heads = self._edges(job, windows.HEAD, keys[::-1], chunks[::-1], sizes[::-1])[::-1]
         for key, chunk, tail, head in zip(keys, chunks, tails, heads, strict=True):
             self.add(key, job.finish, windows.finish, *chunk, tail, head)
 
-    def _edges(self, job: Job, side: str, runs: list[tuple[Any, Chunk, float]]) -> list[Any]:
-        """For each chunk, the edge of all those that come before it in `runs`."""
-        reach = math.inf if job.request.timed else windows.reach(job.request, side)
-        edges = [None]
-        for key, chunk, size in runs[:-1]:
-            edge = self.add(key, job.summarise, windows.edge, *chunk, side, step=f"edge-{side}")
-            if edges[-1] is not None and not size >= reach:
-                extend = functools.partial(windows.extend, job.request, side)
-                edge = self.add(key, extend, edges[-1], edge, step=f"extend-{side}")
-            edges.append(edge)
+    def _edges(
+        self, job: Job, side: str, keys: list[Any], chunks: list[Chunk], sizes: Sequence[float]
+    ) -> list[Any]:
+        """For each chunk, the edge of all those that come before it in the list."""
+        own: list[Any] = []
+        edges: list[Any] = [None]
+        first, rows = 0, 0.0  # the farthest chunk in reach, and the rows from there on
+        for k, (key, chunk) in enumerate(zip(keys[:-1], chunks[:-1], strict=True)):
+            own.append(self.add(key, job.summarise, windows.edge, *chunk, side, step=side))
+            if sizes:
+                rows += sizes[k]
+                while first < k and rows - sizes[first] >= windows.reach(job.request, side):
+                    first, rows = first + 1, rows - sizes[first]
+            parts = own[first:] if sizes or not k else [edges[-1], own[-1]]
+            if len(parts) > 1:
+                parts = [
+                    self.add(key, windows.extend, job.request, side, *parts, step=f"all-{side}")
+                ]
+            edges.append(parts[0])
         return edges
 
     def _exponential(self, job: Job, keys: list[Any], chunks: list[Chunk]) -> None:

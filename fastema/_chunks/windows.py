@@ -40,9 +40,9 @@ def edge(request: Request, rows: Rows | None, side: str) -> Rows | None:
     return rows.take(np.flatnonzero(near if order.places is None else near[order.places]))
 
 
-def extend(request: Request, side: str, far: Rows | None, near: Rows | None) -> Rows | None:
-    """The edge of two stretches of rows together, from the edge of each."""
-    return edge(request, joined(far, near) if side == TAIL else joined(near, far), side)
+def extend(request: Request, side: str, *edges: Rows | None) -> Rows | None:
+    """The edge of several stretches of rows together, from that of each, the farthest first."""
+    return edge(request, joined(*(edges if side == TAIL else edges[::-1])), side)
 
 
 def finish(request: Request, rows: Rows, tail: Rows | None, head: Rows | None) -> Array:

@@ -4,7 +4,7 @@ import importlib
 import itertools
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -61,73 +61,71 @@ def defer(request: Request, x: Any, axis: Any, by: Any, times: Any, volume: Any)
     return frames.defer(request, x, axis, by, times)
 
 
-class _Column:
+class _Column(NamedTuple):
     """`by`, a part of it or `times`, cut like the time axis."""
 
-    def __init__(self, name: str, given: Any, sizes: tuple[float, ...]) -> None:
-        lazy = is_dask_collection(given)
-        self.lazy = [da.asarray(given)] if lazy else []
-        self.whole = self.lazy[0] if lazy else _plain(name, given)
-        shape = self.whole.ticks.shape if isinstance(self.whole, Times) else self.whole.shape
-        if len(shape) != 1:
-            raise ValueError(f"{name} must have one dimension, got shape {shape}")
-        rows = sum(sizes)
-        if math.isnan(rows + shape[0]):
-            if not lazy or self.whole.npartitions != len(sizes):
-                raise ValueError(
-                    f"{name} must be a Dask array with the {len(sizes)} chunks of x's time axis "
-                    "while their sizes are unknown; or call compute_chunk_sizes() on each first"
-                )
-        elif shape[0] != rows:
+    whole: Any
+    meta: Any  # with no rows
+    chunks: list[Any]  # as the arguments of tasks
+
+
+def _column(name: str, given: Any, sizes: tuple[Any, ...]) -> _Column:
+    lazy, rows = is_dask_collection(given), sum(sizes)
+    if lazy:
+        whole = da.asarray(given)
+    elif name == "by":  # read once, so that tasks carry only numbers
+        whole = np.ma.masked_less(read_keys(given).codes, 0)
+    else:
+        whole = read_times(given)
+    shape = whole.ticks.shape if isinstance(whole, Times) else whole.shape
+    if len(shape) != 1:
+        raise ValueError(f"{name} must have one dimension, got shape {shape}")
+    if math.isnan(rows + shape[0]):
+        if not lazy or whole.npartitions != len(sizes):
             raise ValueError(
-                f"{name} must have one entry for each of the {rows} rows, got {shape[0]}"
+                f"{name} must be a Dask array with the {len(sizes)} chunks of x's time axis while "
+                "their sizes are unknown; or call compute_chunk_sizes() on each first"
             )
-        elif lazy:
-            self.whole = self.lazy[0] = self.whole.rechunk((sizes,))
+    elif shape[0] != rows:
+        raise ValueError(f"{name} must have one entry for each of the {rows} rows, got {shape[0]}")
+    elif lazy:  # Dask does not rechunk an empty array
+        whole = whole.rechunk((sizes,)) if rows else da.from_array(whole._meta, (sizes,))
+    if lazy:
+        return _Column(whole, whole._meta, [*map(TaskRef, whole.__dask_keys__())])
 
-        if lazy:
-            self.meta = self.whole._meta
-            self.chunks = [*map(TaskRef, self.whole.__dask_keys__())]
-        else:
-            cuts = itertools.pairwise(itertools.accumulate((0, *sizes), initial=0))
-            self.meta, *self.chunks = (self._slice(slice(*cut)) for cut in cuts)
+    def cut(start: int, stop: int) -> Any:
+        if isinstance(whole, Times):
+            return Times(whole.ticks[start:stop], whole.clock)
+        return whole[start:stop]
 
-    def _slice(self, rows: slice) -> Any:
-        whole = self.whole
-        return Times(whole.ticks[rows], whole.clock) if isinstance(whole, Times) else whole[rows]
-
-
-def _plain(name: str, given: Any) -> Any:
-    """Read a column that is in memory once, so that tasks carry only numbers."""
-    return read_times(given) if name == "times" else np.ma.masked_less(read_keys(given).codes, 0)
+    ends = itertools.accumulate(sizes, initial=0)
+    return _Column(whole, cut(0, 0), [*itertools.starmap(cut, itertools.pairwise(ends))])
 
 
 def _array(request: Request, x: Any, axis: int, by: Any, times: Any) -> Any:
-    sizes = x.chunks[axis]
+    sizes, starts = x.chunks[axis], starts_of(request, x.shape, axis)
+    absent = _Column(None, None, [None] * len(sizes))
     several = type(by) in (list, tuple) and any(map(is_dask_collection, by))
-    parts = [_Column("by", part, sizes) for part in (by if several else [by]) if part is not None]
-    clock = [] if times is None else [_Column("times", times, sizes)]
-    starts = starts_of(request, x.shape, axis)
+    parts = [_column("by", part, sizes) for part in (by if several else [by]) if part is not None]
+    clock = absent if times is None else _column("times", times, sizes)
     request = replace(request, init=None, init_given=None)
-    metas = [part.meta for part in parts] or None, clock[0].meta if clock else None
-    meta = apply(request, x._meta, axis, *metas)
+    meta = apply(request, x._meta, axis, [part.meta for part in parts] or None, clock.meta)
 
-    job = Job.of(request, axis)
-    name = "fastema-" + tokenize(
-        job, x, starts, [column.whole for column in parts], [column.whole for column in clock]
-    )
+    job, inputs = Job.of(request, axis), [x, clock.whole, *(part.whole for part in parts)]
+    name = f"fastema-{tokenize(job, starts, inputs)}"
     graph, swept = Graph(name), (0,) * request.sweep
-    by_chunks = [List(*row) for row in zip(*(part.chunks for part in parts), strict=True)]
-    columns = by_chunks or [None] * len(sizes), clock[0].chunks if clock else [None] * len(sizes)
+    keys = [List(*row) for row in zip(*(part.chunks for part in parts), strict=True)]
     for block in np.ndindex(*x.numblocks[:axis], 1, *x.numblocks[axis + 1 :]):
         if starts is not None:
             job = Job.of(replace(request, init=starts[_region(x, block, axis)]), axis)
         run = [(*block[:axis], k, *block[axis + 1 :]) for k in range(len(sizes))]
-        chunks = list(zip((TaskRef((x.name, *at)) for at in run), *columns, strict=True))
+        values = [TaskRef((x.name, *at)) for at in run]
+        chunks = list(zip(values, keys or absent.chunks, clock.chunks, strict=True))
         graph.average(job, [(name, *at, *swept) for at in run], chunks, sizes)
 
-    inputs = [x, *(array for column in parts + clock for array in column.lazy)]
-    layers = HighLevelGraph.from_collections(name, graph.tasks, inputs)
+    layers = HighLevelGraph.from_collections(
+        name, graph.tasks, [*filter(is_dask_collection, inputs)]
+    )
     return da.Array(layers, name, x.chunks + ((len(request.values),),) * request.sweep, meta=meta)
 
 

@@ -74,7 +74,7 @@ def defer(request: Request, x: Any, axis: Any, by: Any, times: Any) -> Any:
         )
     if isinstance(x, dd.Index):
         raise TypeError("x must be a Dask Series or DataFrame, got an Index; call to_series()")
-    columns = []
+    columns: list[Any] = []
 
     def check(argument: str, value: Any) -> Any:
         if value is None or names.has(value):

@@ -1,0 +1,457 @@
+"""Lazy averages: however the rows are cut, the results are those of the whole."""
+
+import itertools
+import pickle
+import threading
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import hostile, inf, nan, prices, series
+
+import fastema as fe
+import fastema.dask
+import fastema.xarray
+from fastema._engine import threads
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def sizes_of(cuts, rows):
+    return tuple(np.diff([0, *sorted(min(cut, rows) for cut in cuts), rows]).tolist())
+
+
+def chunked(x, cuts):
+    return da.from_array(x, (sizes_of(cuts, len(x)), *x.shape[1:]))
+
+
+def partitioned(frame, cuts):
+    """A Dask frame with unknown divisions."""
+    ends = np.cumsum([0, *sizes_of(cuts, len(frame))])
+    parts = [frame.iloc[a:b] for a, b in itertools.pairwise(ends)]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(lambda part: part, parts, meta=frame.iloc[:0])
+
+
+def refuse(*args, **kwargs):
+    raise AssertionError("something was computed")
+
+
+def lazily(function, *args, **kwargs):
+    with dask.config.set(scheduler=refuse):
+        return function(*args, **kwargs)
+
+
+def close(got, expected):
+    assert got.dtype == expected.dtype
+    np.testing.assert_allclose(got, expected, rtol=2e-7 if got.dtype == "f4" else 1e-12)
+
+
+def check_by_key(got, x, keys, expected):
+    """`expected(values, rows)` is the oracle for one series."""
+    assert np.isnan(got[keys < 0]).all()
+    for key in np.unique(keys[keys >= 0]):
+        rows = np.flatnonzero(keys == key)
+        for column in range(x.shape[1]):
+            oracle.check(got[rows, column], expected(x[rows, column], rows))
+
+
+cuts = st.lists(st.integers(0, 12) | st.integers(0, 150), max_size=8)
+seeds = st.integers(0, 2**32)
+STARTS = [{}, {"adjust": False}, {"init": "sma"}, {"init": 0.1}]
+
+
+def table(x, seed, grouped):
+    """Several series from one, keys of which some are missing or come late, and times with ties."""
+    rng = np.random.default_rng(seed)
+    matrix = np.stack([x, x[::-1], np.roll(x, 7), np.where(rng.random(len(x)) < 0.7, nan, x)], 1)
+    keys = rng.integers(-1, 2 + np.arange(len(x)) // 25) if grouped else np.zeros(len(x), int)
+    times = rng.choice([0, 1, 1, 2, 5, 700], len(x)).cumsum() + 2**60
+    by = np.ma.masked_less(keys, 0) if grouped else None
+    return (
+        np.asarray(matrix[:, : rng.choice([1, 4])], order=rng.choice(["C", "F"])),
+        keys,
+        by,
+        times,
+    )
+
+
+@pytest.mark.parametrize("start", STARTS)
+@given(
+    series,
+    cuts,
+    seeds,
+    st.booleans(),
+    st.sampled_from([1.0, 1 - 1e-12, 0.999, 0.5, 0.1, 0.02, 1e-6]),
+    st.booleans(),
+    st.sampled_from([1, 1, 7]),
+)
+def test_ema_is_within_its_bounds(start, x, cuts, seed, grouped, alpha, ignore_na, least):
+    x, keys, by, _ = table(x, seed, grouped)
+    options = {"alpha": alpha, "ignore_na": ignore_na, "min_periods": least, **start}
+    got = fe.ema(chunked(x, cuts), by=by, **options).compute()
+    check_by_key(got, x, keys, lambda values, _: oracle.ema(values, **options))
+
+
+@given(series, cuts, seeds, st.booleans(), st.sampled_from([0.25, 3, 500]), st.booleans())
+def test_timed_ema_is_within_its_bounds(x, cuts, seed, grouped, halflife, adjust):
+    x, keys, by, times = table(x if adjust else np.where(np.isinf(x), 1, x), seed, grouped)
+    options = {"halflife": halflife, "adjust": adjust, "min_periods": seed % 3 + 1}
+    got = fe.ema(chunked(x, cuts), times=times, by=by, **options).compute()
+    check_by_key(
+        got, x, keys, lambda v, rows: oracle.ema_timed(v, times=times[rows].tolist(), **options)
+    )
+
+
+@pytest.mark.parametrize("name", ["sma", "wma", "weights"])
+@given(series, cuts, seeds, st.booleans(), st.sampled_from([1, 2, 5, 24]), st.booleans())
+def test_windows_are_within_their_bounds(name, x, cuts, seed, grouped, window, center):
+    x, keys, by, _ = table(x, seed, grouped)
+    options = {"window": window} if name != "weights" else {"weights": np.arange(window) % 3 + 0.5}
+    options |= {"center": center, "min_periods": 1 if seed % 2 else None}
+    name = "sma" if name == "sma" else "wma"
+    got = getattr(fe, name)(chunked(x, cuts), by=by, **options).compute()
+    check_by_key(got, x, keys, lambda values, _: getattr(oracle, name)(values, **options))
+
+
+@pytest.mark.parametrize("center", [False, True])
+@given(
+    series,
+    cuts,
+    seeds,
+    st.booleans(),
+    st.sampled_from([1, 4, 30]),
+    st.sampled_from(["right", "left", "both", "neither"]),
+)
+def test_timed_sma_is_within_its_bounds(center, x, cuts, seed, grouped, window, closed):
+    x, keys, by, times = table(x[:80], seed, grouped)
+    options = {"window": window, "center": center, "closed": closed}
+    got = fe.sma(chunked(x, cuts), times=chunked(times, [9]), by=by, **options).compute()
+    check_by_key(
+        got, x, keys, lambda v, rows: oracle.sma_timed(v, times=times[rows].tolist(), **options)
+    )
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("alpha", [0.4, 1e-3])
+def test_a_spike_fades_exactly_over_chunks_and_gaps(start, alpha):
+    x = np.zeros(6000)
+    x[:1003], x[1003], x[1500:2300], x[2301:3000], x[5000] = 1, 1e280, nan, nan, -1e-200
+    got = fe.ema(chunked(x, [1010, 1011, 1600, 1700, 2290, 2500, 2900, 5001]), alpha=alpha, **start)
+    oracle.check(got.compute(), oracle.ema(x, alpha=alpha, **start))
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_long_chunks_take_the_fast_paths(start):
+    x = hostile(600_000, infinities=False)
+    x[-1000] = inf
+    expected, scale = fe.ema(x, 30, **start), fe.ema(abs(x), 30, **start)
+    got = fe.ema(chunked(x, [280_000, 280_007, 590_000]), 30, **start).compute()
+    oracle.check(got, (expected, 3e-12 * scale))
+
+
+@pytest.mark.parametrize("value", [0.1, -1e-7 / 3, 1e200 / 7])
+def test_flat_stays_flat(value):
+    x = np.full((400, 5), value)
+    x[100:250, 1] = x[::3, 2] = nan
+    lazy, times = da.from_array(x, (13, 5)), np.arange(400) ** 2
+    for options in {}, {"adjust": False}, {"init": "sma"}, {"init": value}:
+        assert (fe.ema(lazy, 9, **options).compute()[20:] == value).all()
+    assert (fe.ema(lazy, halflife=777, times=times).compute()[1:] == value).all()
+    for average in fe.sma, fe.wma:
+        assert (average(lazy[:, 0], 30).compute()[29:] == value).all()
+
+
+CALLS = [
+    (fe.ema, {"span": 12}),
+    (fe.ema, {"span": [3, 40], "init": "sma"}),
+    (fe.sma, {"window": 9, "center": True, "min_periods": 2}),
+    (fe.sma, {"window": [2, 30], "min_periods": 1}),
+    (fe.wma, {"window": range(3, 6), "center": True, "min_periods": 1}),
+]
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS)
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_arrays_keep_their_chunks_on_any_axis(average, options, axis):
+    x = prices(50, 45, 8, missing=0.1)
+    lazy = da.from_array(x, ((7, 0, 43), (40, 5), (1, 0, 7)))
+    got = lazily(average, lazy, axis=axis, **options)
+    assert got.chunks[:3] == lazy.chunks
+    close(got.compute(), average(x, axis=axis, **options))
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS)
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "i2", "?"])
+def test_dtypes(average, options, dtype):
+    x = (prices(300) * 7 % 9).round().astype(dtype)
+    got, expected = average(chunked(x, [5, 200]), **options), average(x, **options)
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(got.compute(), expected, rtol=2e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS)
+def test_masked_chunks_stay_masked(average, options):
+    x = np.ma.masked_invalid(prices(60, missing=0.3))
+    got, expected = average(chunked(x, [4, 30]), **options).compute(), average(x, **options)
+    assert (got.mask == expected.mask).all()
+    close(got.filled(0), expected.filled(0))
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS)
+def test_chunks_of_unknown_size(average, options):
+    x, keys = prices(200), np.arange(200) % 3
+    keep = (np.arange(200) // 25 % 3 > 0) & (np.arange(200) % 7 > 0)
+    lazy, by = (da.from_array(a, 20)[da.from_array(keep, 20)] for a in (x, keys))
+    close(lazily(average, lazy, **options).compute(), average(x[keep], **options))
+    got = lazily(average, lazy, by=by, **options).compute()
+    close(got, average(x[keep], by=keys[keep], **options))
+
+
+def test_each_series_has_its_own_init():
+    x, init, by = prices(6, 40, 5, missing=0.2), prices(6, 5), np.arange(40) // 15
+    got = fe.ema(da.from_array(x, (4, 9, 2)), 20, init=init, by=by, axis=1)
+    close(got.compute(), fe.ema(x, 20, init=init, by=by, axis=1))
+    frame, init = pd.DataFrame(x[0, :, :2], columns=["a", "b"]), pd.Series({"b": 5.0, "a": -5.0})
+    got = fe.ema(dd.from_pandas(frame, 4), 20, init=init)
+    pd.testing.assert_frame_equal(got.compute(), fe.ema(frame, 20, init=init), rtol=1e-12)
+
+
+def test_keys_in_several_parts_lazy_or_not():
+    x, a, b = prices(90), np.arange(90) % 2, np.array(list("xyz") * 30)
+    got = lazily(fe.ema, chunked(x, [10, 50]), 5, by=[chunked(a, [33]), b])
+    close(got.compute(), fe.ema(x, 5, by=[a, b]))
+    close(fe.ema(x, 5, by=chunked(a, [33])), fe.ema(x, 5, by=a))
+
+
+def test_different_averages_of_one_array_do_not_collide():
+    x, times = prices(40), np.arange(40)
+    calls = [
+        *({"window": 4, "times": times, "closed": closed} for closed in ("left", "both")),
+        *({"window": 4, "by": times % keys} for keys in (2, 3)),
+        {"window": 4, "times": times * 2, "closed": "left"},
+        {"window": 4, "min_periods": 1},
+        {"window": 4},
+    ]
+    lazy = da.from_array(x, 7)
+    for got, options in zip(dask.compute(*(fe.sma(lazy, **o) for o in calls)), calls, strict=True):
+        close(got, fe.sma(x, **options))
+    assert fe.sma(lazy, 4).name == fe.sma(lazy, 4).name
+
+
+def test_a_chunk_needs_only_those_in_reach():
+    read = []
+
+    def block(block_id=None):
+        read.append(block_id[0])
+        return np.ones(10)
+
+    x = da.map_blocks(block, chunks=((10,) * 20,), meta=np.ones(0))
+    fe.sma(x, 25, center=True).blocks[9].compute()
+    assert sorted(read) == [7, 8, 9, 10, 11]
+    read.clear()
+    fe.ema(x, 25).blocks[2].compute()
+    assert sorted(read) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS)
+def test_only_summaries_pass_between_chunks(average, options):
+    x, sizes = da.from_array(prices(80_000, missing=0.1), 20_000), {}
+    result = average(x, by=da.arange(80_000, chunks=20_000) % 3, **options)
+    with dask.callbacks.Callback(posttask=lambda key, value, *_: sizes.update({key: value})):
+        result.compute(optimize_graph=False)
+    steps = [v for k, v in sizes.items() if isinstance(k, tuple) and f"-{result.name}" in k[0]]
+    assert steps
+    assert max(len(pickle.dumps(value)) for value in steps) < 4000
+
+
+def test_tasks_start_no_threads_of_their_own(monkeypatch):
+    monkeypatch.setattr(threads, "_count", 64)
+    before = threading.active_count()
+    for average, options in CALLS:
+        average(da.from_array(prices(2_000_000), 1_000_000), **options).compute()
+    assert threading.active_count() == before
+
+
+def readings(rows=120):
+    rng = np.random.default_rng(0)
+    site = rng.choice(np.array(["a", "b", None], object), rows)
+    site[-10::2] = "late"
+    when = pd.to_datetime(rng.integers(0, 90, rows).cumsum(), unit="s", utc=True)
+    return pd.DataFrame(
+        {
+            "site": site,
+            "line": pd.Categorical(rng.choice(["p", "q"], rows), ["unused", "q", "p"]),
+            "when": when,
+            "x": prices(rows, missing=0.2),
+            "y": prices(rows, seed=1).astype("f4"),
+            "n": pd.array(np.where(rng.random(rows) < 0.2, None, np.arange(rows)), "Int64"),
+        },
+        index=pd.Index(np.arange(rows) % 17, name="slot"),
+    )
+
+
+CUTS = [0, 2, 2, 3, 50, 111, 120]
+TIMED = [
+    (fe.ema, {"halflife": "3min"}),
+    (fe.ema, {"halflife": ["1min", "1h"], "adjust": False}),
+    (fe.sma, {"window": "10min"}),
+    (fe.sma, {"window": ["90s", "20min"], "center": True}),
+]
+
+
+def same(lazy, expected):
+    got = lazy.compute()
+    dd.utils.assert_eq(lazy._meta, expected.iloc[:0])
+    check = pd.testing.assert_frame_equal if got.ndim == 2 else pd.testing.assert_series_equal
+    check(got, expected, rtol=2e-7)
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS + TIMED)
+@pytest.mark.parametrize("by", [None, "site", ["site", "line"], "slot"])
+def test_frames(average, options, by):
+    if (average, options) in TIMED:
+        options = {**options, "times": "when"}
+    named = [*np.ravel(by), options.get("times")]
+    frame = readings()
+    frame = frame.drop(columns=[c for c in ("site", "line", "when") if c not in named])
+    same(
+        lazily(average, partitioned(frame, CUTS), by=by, **options),
+        average(frame, by=by, **options),
+    )
+
+
+@pytest.mark.parametrize(("average", "options"), TIMED)
+def test_series_with_a_time_index_or_columns_of_the_same_frame(average, options):
+    frame = readings().drop_duplicates("when").set_index("when", drop=False).rename_axis(None)
+    ddf = dd.from_pandas(frame, 7)
+    got = lazily(average, ddf.x, **options)
+    assert got.divisions == ddf.divisions
+    same(got, average(frame.x, **options))
+    got = lazily(average, ddf.x, times=ddf.when, by=[ddf.site, ddf.line], **options)
+    same(got, average(frame.x, by=[frame.site, frame.line], **options))
+
+
+def test_results_go_back_into_their_frame_whatever_its_index(tmp_path):
+    frame = readings()[["site", "x", "y"]]
+    partitioned(frame, [30, 70]).to_parquet(tmp_path)
+    ddf = dd.read_parquet(tmp_path)
+    ddf["smooth"] = ddf.x.fastema.ema(9, by=ddf.site)
+    expected = fe.ema(frame.x, 9, by=frame.site)
+    close(ddf.compute().smooth.to_numpy(), expected.to_numpy())
+    close((ddf.x - ddf.smooth).compute().to_numpy(), (frame.x - expected).to_numpy())
+    close(ddf[ddf.y > 100].smooth.compute().to_numpy(), expected[frame.y > 100].to_numpy())
+
+
+def test_later_selections_do_not_change_the_average():
+    frame = readings()[["site", "x", "y"]].reset_index(drop=True)
+    got = dd.from_pandas(frame, 4).fastema.sma(5, by="site", center=True, min_periods=1)
+    expected = fe.sma(frame, 5, by="site", center=True, min_periods=1)
+    same(got.x, expected.x)
+    same(got[got.x > 100], expected[expected.x > 100])
+    same(got.partitions[2], expected[60:90])
+    same(got.loc[40:70], expected.loc[40:70])
+    pd.testing.assert_frame_equal(got.head(30), expected.head(30))
+    pd.testing.assert_frame_equal(got.tail(30), expected.tail(30))
+
+
+def test_across_the_columns_of_a_frame():
+    frame = pd.DataFrame(prices(30, 6), columns=list("abcdef"))
+    same(lazily(fe.wma, dd.from_pandas(frame, 3), 3, axis=1), fe.wma(frame, 3, axis=1))
+
+
+@pytest.mark.parametrize(("average", "options"), CALLS + TIMED)
+@pytest.mark.parametrize("by", [None, "shift"])
+def test_chunked_xarray(average, options, by):
+    coords = {"time": pd.date_range("2025", periods=60, freq="47s"), "site": list("abc")}
+    data = xr.Dataset(
+        {"v": (("site", "time"), prices(3, 60, missing=0.1)), "height": ("site", [1, 2, 3])},
+        coords | {"shift": ("time", np.arange(60) // 7 % 2)},
+    )
+    lazy, name = data.chunk(time=11, site=2), average.__name__
+    for x, whole in (lazy, data), (lazy.v, data.v):
+        got = lazily(getattr(x.fastema, name), dim="time", by=by, **options)
+        assert got.chunksizes["time"] == lazy.chunksizes["time"]
+        expected = getattr(whole.fastema, name)(dim="time", by=by, **options)
+        xr.testing.assert_allclose(got.compute(), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("average", "options"), [(fe.ema, {"halflife": 2}), (fe.sma, {"window": 2})]
+)
+def test_times_must_ascend_for_each_key(average, options):
+    x, by = da.ones(6, chunks=((2, 0, 2, 2),)), np.array([0, 1, 1, 1, 0, 1])
+    average(x, times=[50, 1, 2, 2, 50, 3], by=by, **options).compute()
+    for times, keys in [
+        ([1, 0, 2, 3, 4, 5], None),
+        ([0, 9, 2, 3, 4, 5], None),
+        ([50, 1, 2, 3, 49, 4], by),
+    ]:
+        result = lazily(average, x, times=times, by=keys, **options)
+        with pytest.raises(ValueError, match="times must ascend"):
+            result.compute()
+
+
+@pytest.mark.parametrize(("average", "options"), TIMED)
+def test_times_in_different_units_are_refused(average, options):
+    parts = [
+        pd.Series(1.0, pd.date_range(f"202{k}", periods=3, unit=u))
+        for k, u in enumerate(["s", "ms"])
+    ]
+    with pytest.raises(TypeError, match="same dtype in all chunks"):
+        average(dd.from_map(lambda part: part, parts, enforce_metadata=False), **options).compute()
+
+
+X = da.ones((8, 2), chunks=3)
+FRAME = dd.from_dict({"k": list("abababab"), "v": range(8)}, npartitions=2)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: fe.sma(X, 2, out=np.empty((8, 2))), TypeError, "out cannot"),
+        (lambda: fe.sma(X, 2, axis=2), ValueError, "axis must"),
+        (lambda: fe.sma(X * 1j, 2), TypeError, "complex"),
+        (lambda: fe.sma(X, "1h"), ValueError, "needs times"),
+        (lambda: fe.sma(X, 2, times=da.arange(8).astype("M8[s]")), TypeError, "duration"),
+        (lambda: fe.sma(X, 2, by=[1, 2]), ValueError, "each of the 8 rows"),
+        (lambda: fe.sma(X, 2, by=X), ValueError, "one dimension"),
+        (lambda: fe.sma(X[X[:, 0] > 0], 2, by=range(8)), ValueError, "compute_chunk_sizes"),
+        (lambda: fe.ema(X, 2, init=[1, 2, 3]), ValueError, "init must"),
+        (lambda: fe.ema(FRAME, 2), TypeError, "column 'k'"),
+        (lambda: fe.ema(FRAME, 2, by="key"), ValueError, "by names 'key'"),
+        (lambda: fe.ema(FRAME.v, 2, by=np.arange(8)), TypeError, "name or a Dask Series"),
+        (
+            lambda: fe.ema(FRAME.v, 2, by=FRAME.k.repartition(npartitions=1)),
+            ValueError,
+            "partitions",
+        ),
+        (lambda: fe.ema(FRAME.groupby("k"), 2), TypeError, "group with by="),
+        (lambda: fe.ema(dask.delayed([1]), 2), TypeError, "Dask array, Series or DataFrame"),
+        (lambda: fe.forecast(X, "sma", window=2), TypeError, "in memory"),
+        (lambda: fe.forecast(xr.DataArray(X), "sma", window=2), TypeError, "in memory"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(call, error, message):
+    with pytest.raises(error, match=message):
+        lazily(call)
+
+
+@pytest.mark.parametrize("x", [X, FRAME.v, xr.DataArray(X)], ids=["array", "series", "xarray"])
+def test_the_chart_family_is_refused(x):
+    for average in fe.rma, fe.dema, fe.tema, fe.t3, fe.trima, fe.hma, fe.zlema, fe.alma, fe.kama:
+        with pytest.raises(TypeError, match="chart family"):
+            lazily(average, x, 4)
+    with pytest.raises(TypeError, match="chart family"):
+        lazily(fe.vwma, x, np.ones(8), 4)
