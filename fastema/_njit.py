@@ -15,10 +15,8 @@ from numba.extending import overload
 from fastema import averages
 from fastema._kernels import convolution, exponential, smoothing, window
 from fastema._kernels.jit import OPTIONS, allocating, inline
-from fastema._kernels.lanes import LANES
-from fastema._kernels.tracks import DENSE, OPEN, SINGLE
+from fastema._kernels.line import walk
 
-_open, _open_memory = OPEN[DENSE], OPEN[SINGLE]
 _NUMBER, _FLAG = (types.Integer, types.Float), (types.Boolean,)
 _compiled = {"strict": False, "jit_options": OPTIONS}
 
@@ -40,21 +38,10 @@ def _require_series(x: Any, min_periods: Any, **flags: Any) -> None:
         _require(name, kind, _FLAG, "True or False")
 
 
-@inline
-def _walk(kernel: Any, p: Any, x: Any, out: Any, state: Any, scratch: Any) -> None:
-    """Tracks do not keep their arrays alive, but the caller of this function does."""
-    n = x.shape[1]
-    values, results = _open(x, 0, 0, 0, 1, 0, n), _open(out, 0, 0, 0, 1, 0, n)
-    memory = _open_memory(state, 0, 0, 0, 1, 0, state.shape[1])
-    kernel(p, memory, values, values, results, 0, n, scratch)
-
-
 @allocating
 def _run(kernel: Any, p: Any, x: Any, state: Any, reach: int) -> Any:
     out = np.empty(len(x), x.dtype)
-    scratch = np.empty((window.SLOTS, min(reach, 2 * len(x)) + 4 * LANES))
-    dense = np.ascontiguousarray(x)[None, :, None]
-    _walk(kernel, p, dense, out[None, :, None], state[None, :, None], scratch)
+    walk(kernel, p, state, np.ascontiguousarray(x), out, window.SLOTS, reach, 0)
     return out
 
 

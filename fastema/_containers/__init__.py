@@ -16,6 +16,7 @@ import numpy as np
 from fastema._containers.base import Unwrapped, adapter_of
 from fastema._engine.average import Request
 from fastema._engine.evaluate import evaluate
+from fastema._engine.line import shortcut
 
 __all__ = ["Unwrapped", "apply", "unwrap"]
 
@@ -47,6 +48,10 @@ def apply(
     volume: Any = None,
 ) -> Any:
     """Compute a request on any supported container."""
+    if type(x) is np.ndarray and by is times is out is volume is None and x.ndim == 1:
+        short = shortcut(request, x.dtype)(x) if type(axis) is int and axis in (0, -1) else None
+        if short is not None:
+            return short
     adapter = adapter_of(x)
     if adapter is not None and isinstance(x, adapter.LAZY):
         if out is not None:

@@ -73,13 +73,13 @@ def zlema(window: int) -> Average:
 
 def trima(window: int) -> Average:
     steps = _complete((window + 1) // 2), _complete(window // 2 + 1)
-    return _chain(chains.trima, steps, window - 1, folds=window < 200)
+    return _chain(chains.trima, steps, window - 1)
 
 
 def hma(window: int) -> Average:
     root = math.isqrt(window)
     steps = _complete(max(window // 2, 1)), _complete(window), _complete(root)
-    return _chain(chains.hma, steps, window + root - 2, folds=window < 500)
+    return _chain(chains.hma, steps, window + root - 2)
 
 
 def vwma(window: int) -> Average:

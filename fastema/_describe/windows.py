@@ -12,7 +12,7 @@ from fastema import _checks
 from fastema._describe.common import duration, remembered, request, rows
 from fastema._engine.arrays import as_numbers
 from fastema._engine.average import Array, Average, Clock, Request
-from fastema._kernels import convolution, window
+from fastema._kernels import convolution, period, window
 from fastema._kernels.window import Window, window_of
 
 
@@ -28,15 +28,7 @@ def sliding(linear: bool, length: object, min_periods: object, center: object) -
     """The simple or the linearly weighted mean over a number of rows."""
     size = rows("window", length)
     p = _window(size, min_periods, center)
-    return Average(
-        window.wma if linear else window.sma,
-        p,
-        p.back,
-        p.ahead,
-        window.SLOTS,
-        folds=size <= (1024 if linear else 96),
-        folds_gaps=p.least < size <= 4096,
-    )
+    return Average(window.wma if linear else window.sma, p, p.back, p.ahead, window.SLOTS)
 
 
 def _farthest(ticks: Fraction, closed: bool, clock: Clock) -> Any:
@@ -53,13 +45,13 @@ def _period(
     least = 1 if min_periods is None else max(rows("min_periods", min_periods, 0), 1)
     centered = _checks.flag("center", center)
     left, right = closed in ("left", "both"), closed in ("right", "both")
-    end = window.AHEAD if centered else window.AT_ROW if right else window.BEFORE_TIME
+    end = period.AHEAD if centered else period.AT_ROW if right else period.BEFORE_TIME
 
     @functools.cache
     def describe(clock: Clock) -> Average:
         reach = ticks(clock) / (2 if centered else 1)
-        p = window.Period(_farthest(reach, left, clock), _farthest(reach, right, clock), end, least)
-        return Average(window.sma_timed, p, slots=2, cost=8, unbounded=True)
+        p = period.Period(_farthest(reach, left, clock), _farthest(reach, right, clock), end, least)
+        return Average(period.sma_timed, p, slots=2, cost=8, unbounded=True)
 
     return describe
 

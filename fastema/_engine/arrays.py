@@ -95,6 +95,20 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise ValueError("out must be writable, got a read-only array")
 
 
+def allocate(size: int, dtype: np.dtype[Any], source: Array) -> Array:
+    """Space for results that are written as `source` is read.
+
+    A CPU stalls a load whose address matches a pending store's in its low 12 bits. Arrays that are
+    allocated one after the other tend to do just that, which can double a kernel's time. So a
+    large result starts a little before its source, counted in those bits, and on a cache line.
+    """
+    if size < 2**15:
+        return np.empty(size, dtype)
+    space = np.empty(size + 4096 // dtype.itemsize, dtype)
+    first = ((source.ctypes.data & -64) - 1024 - space.ctypes.data) % 4096 // dtype.itemsize
+    return space[first : first + size]
+
+
 class Cube(NamedTuple):
     """A way to see arrays like one input as (outer, rows, inner), in the input's memory order."""
 
@@ -112,7 +126,7 @@ class Cube(NamedTuple):
         outer, _, inner = self.shape
         return array.transpose(self.axes).reshape(outer, -1, inner)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], count: int) -> Array:
-        """`count` new arrays along a last axis, each of which `view` takes without a copy."""
-        block = np.empty((count, *(shape[k] for k in self.axes)), dtype)
-        return block.transpose(*(self.axes.index(k) + 1 for k in range(len(shape))), 0)
+    def empty(self, x: Array, dtype: np.dtype[Any], count: int) -> Array:
+        """`count` new arrays like `x` along a last axis. `view` takes each without a copy."""
+        block = allocate(count * x.size, dtype, x).reshape(count, *(x.shape[k] for k in self.axes))
+        return block.transpose(*(self.axes.index(k) + 1 for k in range(x.ndim)), 0)

@@ -25,8 +25,7 @@ class Average:
     fresh: tuple[float, ...] = ()  # its state before the first row
     forgets: float = 0  # rows after which it has usually forgotten its state
     cost: int = 1  # of a row, against a plain pass over memory
-    folds: bool = False  # whether folding a long series pays on complete data
-    folds_gaps: bool = False  # whether it pays if values are missing
+    folds_gaps: bool = False  # whether folding a long series pays if values are missing
     chained: bool = False  # whether it passes blocks from step to step through scratch space
     skips: bool = False  # whether it must be spared any gap after the first value
 

@@ -85,7 +85,7 @@ def evaluate(
     inputs = x, None if order.times is None else order.times.ticks
     in_place = out is not None and _can_write(results, cube, inputs)
     if not in_place:
-        results = cube.empty(x.shape, dtype, len(averages))
+        results = cube.empty(x, dtype, len(averages))
 
     if x.size:
         values = order.arrange(cube.view(x))

@@ -8,7 +8,7 @@ from fastema._engine import schedule, threads
 from fastema._engine.average import Array, Average
 from fastema._kernels import window
 
-TAPS = 768  # from here on the FFT is faster than the direct sum
+TAPS = 400  # from here on the FFT is faster than the direct sum
 
 
 def run(direct: Average, x: Array, out: Array) -> None:

@@ -64,13 +64,17 @@ def _by_key(codes: Array, keys: int) -> Order:
     return Order(places if moves else None, edges[1:-1])
 
 
-def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
-    """Arrange `rows` rows. Ties keep their order."""
+def check_lengths(keys: Keys | None, times: Times | None, rows: int) -> None:
     for name, given in ("by", keys), ("times", times):
         if given is not None and len(given[0]) != rows:
             raise ValueError(
                 f"{name} must have one entry for each of the {rows} rows, got {len(given[0])}"
             )
+
+
+def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
+    """Arrange `rows` rows. Ties keep their order."""
+    check_lengths(keys, times, rows)
     order = Order() if keys is None else _by_key(keys.codes, len(keys.labels))
     if times is None:
         return order

@@ -16,10 +16,13 @@ from fastema._kernels.driver import driver, seam_checker
 from fastema._kernels.lanes import LANES
 from fastema._kernels.plan import Plan
 from fastema._kernels.tracks import ACROSS, DENSE, STRIDED
-from fastema._kernels.window import block_rows
+from fastema._kernels.walks import folded, stacked, whole
+from fastema._kernels.window import CHUNK
 
 THREADED = 2**18  # work, in values, below which waking a thread costs more than it gains
 _TASK = 2**16  # values in a task: enough to hide the cost of starting it
+FOLDED = 2**15  # rows from which folding can pay
+_SHORT = 192  # rows up to which series are stacked, if there are as many of them
 _WIDE = 512  # neighbouring series that move down the rows together
 
 ONE_TASK = np.empty(0, np.int64)
@@ -38,10 +41,16 @@ class Job(NamedTuple):
     bounds: Array  # for a single group
     fresh: Array  # (fields, series)
     probe: int  # if gaps call for another job: the distance between rows to look at
+    stack: bool  # whether the outer axis is walked as the inner one
 
 
 def _up(value: float, unit: int) -> int:
     return -(-math.ceil(value) // unit) * unit
+
+
+def chain_block(reach: int, across: bool) -> int:
+    """The rows that a chain takes at a time: few enough to stay in the cache between its steps."""
+    return _up(max(64 if across else 512, 4 * reach), LANES)
 
 
 @functools.lru_cache(512)
@@ -68,29 +77,36 @@ def prepare(
     ]
     reach = min(average.back, length) + min(average.ahead, length)
     warm_up = _up(min(average.forgets, rows), LANES)
-    unit = block_rows(reach + 1, 1 if across else LANES)
+    values = outers * rows * inners
+    packed = all(strides[:2] == (length * d.itemsize, d.itemsize) for d, strides in layouts)
+    plain = side is None and not across
+    stack = (
+        plain and packed and inners == groups == 1 and LANES <= rows == length <= _SHORT <= outers
+    )
+    lanes = LANES if across or stack else 1
 
     # Long series are cut into pieces, unless there are enough of them to share out whole.
-    values = outers * rows * inners
+    unit = _up(reach + 1, LANES // lanes)  # a window's block
     task = values if values * average.cost < THREADED else max(_TASK // average.cost, values // 64)
     batch, piece = min(inners, _WIDE), rows
     if groups == 1 and (inners > 1 or outers < 16):
-        least = max(task // batch, 16 * warm_up, min(16 * reach, _TASK), reach, LANES)
+        least = max(task // batch, 8 * warm_up, min(16 * reach, 2 * _TASK), 2 * reach, LANES)
         piece = min(_up(rows / max(rows // least & ~1, 1), LANES), rows)
     if piece == rows:
-        batch = max(task * groups // rows, 8 * LANES if across else 1)
-    batch = min(_up(batch, LANES) if across else batch, series)
+        batch = max(task * groups // rows, 16 * LANES if across else 1)
+        batch = -(-series // -(-series // batch))  # even shares
+    batch = min(_up(batch, lanes), series)
 
     # Neighbouring columns share cache lines, so they take turns; but each turn visits every group.
-    turns = inners > 1 and groups <= 16
-    band = piece if not turns else _up(max(16, 2**12 // inners if across else 2**14), unit)
-    block = _up(max(64 if across else 1024, 4 * reach), LANES) if average.chained else band
-    tile = _up(max(96, 4 * reach) if average.chained else 24, block_rows(reach + 1, 1))
-    long = min(band, rows // groups) >= 32 * (reach + warm_up + 32)
-    foldable = long and not across and side is None
-    fold = foldable and (average.folds or gaps)
-    room = reach + 4 * LANES + (min(max(block, tile), rows) if average.chained else 0)
-    room += length if average.unbounded else 0
+    block = chain_block(reach, lanes > 1) if average.chained else 0
+    band = (
+        piece
+        if inners == 1 or groups > 16
+        else _up(max(16, 2**11 // inners, block) if across else 2**14, unit)
+    )
+    foldable = plain and min(band, rows // groups) >= max(32 * warm_up, FOLDED // 2)
+    fold = foldable and gaps
+    room = (reach + (min(block, rows) if not stack else rows)) * lanes + (CHUNK + 4) * LANES
     plan = Plan(
         series=series,
         batch=batch,
@@ -98,23 +114,22 @@ def prepare(
         stop=stop,
         piece=piece,
         warm_up=warm_up,
-        band=max(band, block),
-        block=block,
+        band=band,
+        block=block or band,
         slots=average.slots,
-        room=_up(room * (LANES if across or fold else 1), LANES),
-        back=average.back,
-        ahead=average.ahead,
-        tile=tile,
-        ring=1 << (tile + reach + 2 * LANES).bit_length() if fold else 0,
+        room=room + (length if average.unbounded else 0),
+        ring=32 if fold else rows if stack else 0,
     )
+    walk = folded if fold else stacked if stack else whole
     return Job(
-        driver(average.kernel, average.settings_type, fold, *tracks),
+        driver(average.kernel, average.settings_type, walk, *tracks),
         plan,
         -(-rows // piece),
         -(-series // batch),
         np.array([0, length]),
         np.broadcast_to(np.array(average.fresh)[:, None], (len(average.fresh), series)),
-        values // 256 | 1 if foldable and not fold and average.folds_gaps else 0,
+        values // 256 | 1 if foldable and average.folds_gaps and not fold else 0,
+        stack,
     )
 
 
@@ -144,7 +159,9 @@ def run(
     job = prepare(*problem)
     if job.probe and math.isnan(x.flat[:: job.probe].min()):
         job = prepare(*problem, gaps=True)
-    drive, plan, pieces, batches, whole, fresh, _ = job
+    drive, plan, pieces, batches, edges, fresh, _, stack = job
+    if stack:
+        x, out = x.T, out.T
 
     entering = fresh if state is None else state
     guessed = pieces > 1 and len(fresh) > 0
@@ -154,7 +171,7 @@ def run(
         x,
         x if side is None else side,
         out,
-        whole if bounds is None else bounds,
+        edges if bounds is None else bounds,
     )
     if pieces * batches == 1:
         drive(ONE_TASK, plan, *data, entering, seams)

@@ -15,7 +15,7 @@ ALL_SLOTS = SLOTS + 3  # the steps' own, then the chain's
 @inline
 def _between(x: Rows, scratch: Any, k: int, start: int, stop: int, back: int) -> Rows:
     """The chain's k-th track, with the `back` earlier rows that a later step reads."""
-    return spare(x, scratch, SLOTS + k, start - min(back, stop), stop)
+    return spare(x, scratch, SLOTS + k, start - min(back, stop) - (height(x) if back else 0), stop)
 
 
 class Cascade(NamedTuple):

@@ -13,11 +13,11 @@ import numba
 import numpy as np
 from numba import types
 
-from fastema._kernels.folding import agrees, folded, whole
 from fastema._kernels.jit import TICKET, build, claim
-from fastema._kernels.lanes import LANES
+from fastema._kernels.lanes import LANES, keep_loops
 from fastema._kernels.plan import Plan
 from fastema._kernels.tracks import ACROSS, OPEN, SINGLE
+from fastema._kernels.walks import agrees, stacked
 
 
 def _array(dtype: Any, ndim: int, layout: str = "A", readonly: bool = True) -> Any:
@@ -26,9 +26,12 @@ def _array(dtype: Any, ndim: int, layout: str = "A", readonly: bool = True) -> A
 
 @functools.cache
 def driver(
-    run: Callable[..., None], settings: Any, fold: bool, *arrays: tuple[np.dtype[Any], int]
+    run: Callable[..., None],
+    settings: Any,
+    walk: Callable[..., None],
+    *arrays: tuple[np.dtype[Any], int],
 ) -> Callable[..., None]:
-    """Compile the loop for a kernel, its settings' type, and the dtype and kind of each track.
+    """Compile the loop for a kernel, its settings' type, a walk, and each track's dtype and kind.
 
     `bounds` holds the rows at which groups start, and the end. `entering[:, series]` is the state
     before the first piece. Unless `seams` is empty, `seams[piece, 0 or 1, :, series]` receives the
@@ -36,8 +39,8 @@ def driver(
     """
     (_, x_kind), (_, side_kind), (_, out_kind) = arrays
     open_x, open_side, open_out = OPEN[x_kind], OPEN[side_kind], OPEN[out_kind]
-    open_memory, lanes = (OPEN[ACROSS], LANES) if x_kind == ACROSS else (OPEN[SINGLE], 1)
-    walk = folded if fold else whole
+    stacks = walk is stacked
+    open_memory, lanes = (OPEN[ACROSS], LANES) if stacks or x_kind == ACROSS else (OPEN[SINGLE], 1)
 
     def drive(
         ticket: Any,
@@ -50,10 +53,11 @@ def driver(
         entering: Any,
         seams: Any,
     ) -> None:
+        keep_loops()
         outers, inners, fields = x.shape[0], x.shape[2], entering.shape[0]
         batches = (plan.series - 1) // plan.batch + 1
         scratch = np.empty((plan.slots, plan.room))
-        tiles = np.empty((4, (plan.ring + 1) * LANES)) if fold else scratch
+        tiles = np.empty((4, plan.ring + 1, LANES))
         state = np.empty((1, fields, plan.batch))
         task = claim(ticket) if len(ticket) else 0
         while task >= 0:
@@ -73,6 +77,7 @@ def driver(
                     group, outer = low // inners // outers, low // inners % outers
                     while k < size:
                         width = min(lanes, inners - inner, size - k)
+                        width = 1 if stacks and width < LANES else width
                         origin, rows = bounds[group], bounds[group + 1] - bounds[group]
                         walk(
                             run,
@@ -108,7 +113,7 @@ def driver(
         _array(np.dtype(np.int64), 1, "C"),
         _array(np.dtype(np.float64), 2),
         _array(np.dtype(np.float64), 4, "C", readonly=False),
-        variant=(run.__module__, run.__name__, fold, x_kind, side_kind, out_kind),
+        variant=(run.__name__, walk.__name__, x_kind, side_kind, out_kind),
     )
 
 

@@ -14,6 +14,8 @@ from fastema._kernels.lanes import (
     first,
     hold,
     hold_back,
+    keep_loops,
+    last,
     onward,
     recur,
     some,
@@ -106,7 +108,7 @@ def step(p: Decay, state: State, x: Vector, live: Vector, decay: Any, alpha: Any
     kept = where(running & (here | (live & p.ages)), decay, 1.0)
     new = where(here, where(running & (not p.adjust), alpha, 1.0), 0.0)
     restart = here & (counts >= p.seed) & (not p.adjust)
-    weights, last = recur(where(restart, 0.0, kept), where(restart, 1.0, new), weight)
+    weights, weight_after = recur(where(restart, 0.0, kept), where(restart, 1.0, new), weight)
 
     # In a long gap the weight stops at a floor and the mean fades in its place, so that the
     # product of the two stays right where the weight alone would underflow.
@@ -123,7 +125,7 @@ def step(p: Decay, state: State, x: Vector, live: Vector, decay: Any, alpha: Any
     # A value equal to the last result cannot move it, so flat data stays exactly flat.
     moved = here & onward(here & (x != held))
     results, held = hold(moved, where(p.decay == 0, x, means + wilds), held)
-    state = mean, at_least(last, p.floor), held, count, wild
+    state = mean, at_least(weight_after, p.floor), held, count, wild
     return where(counts >= p.least, results, math.nan), state
 
 
@@ -153,6 +155,7 @@ def ema(
     p: Decay, memory: Rows, x: Rows, side: Any, out: Rows, start: int, stop: int, scratch: Any
 ) -> None:
     """The EMA over evenly spaced rows."""
+    keep_loops()
     rows = 1 if 0 < p.decay < _SLIGHT else height(x)
     mean, weight, held, count, wild = read(memory)
     i = start
@@ -160,13 +163,13 @@ def ema(
         mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)  # denormals are slow
         end = min(i + 64 * rows, stop)
 
-        # Past the start, and while values are finite and not flat, the step is the textbook's.
+        # Past the start, and while values are finite, the step is the textbook's.
         values = load(x, i)
-        simple = (count >= p.least) & (values != held) & finite(values)
-        if p.decay >= _SLIGHT and i + rows <= end and not some(used(x) & ~simple):
+        if p.decay >= _SLIGHT and not some(used(x) & ~((count >= p.least) & finite(values))):
             settled = not some(used(x) & (abs(weight - p.level) > p.slack))
             if settled or p.adjust:
-                total = mean if settled else mean * weight
+                total, results, flat = mean * weight, held, first(values) == held
+                watch = some(flat & used(x))
                 while i + rows <= end:
                     prefetch(x, i)
                     prefetch(out, i)
@@ -174,14 +177,19 @@ def ema(
                     if some(~finite(values)):
                         break
                     if settled:
-                        means, mean = recur(p.decay, p.alpha * values, mean)
+                        results, mean = recur(p.decay, p.alpha * values, mean)
                     else:
                         totals, total = recur(p.decay, values, total)
                         weights, weight = recur(p.decay, filled(x, 1.0), weight)
-                        means, mean = totals / weights, total / weight
-                    store(out, i, means + wild)
+                        results, mean = totals / weights, total / weight
+                    results += wild
+                    if watch:
+                        moved = onward(values != held)
+                        results = where(flat & ~moved, held, results)
+                        end = i + rows if some(flat & moved) else end
+                    store(out, i, results)
                     i += rows
-                held, count = mean + wild, filled(x, p.least)
+                held = last(results)
                 if i == end:
                     continue
 

@@ -198,6 +198,15 @@ def some(e: Emitter, condition: Any) -> Any:
     return e.ir.icmp_unsigned("!=", e.ir.bitcast(condition, byte), byte(0))
 
 
+@primitive(floats, widen=False)
+def snap(e: Emitter, value: Any, target: Any, steps: Any) -> Any:
+    """`target` where at most `steps` floats lie between it and `value`, else `value`."""
+    b = e.ir
+    distance = b.sub(b.bitcast(value, INTEGERS), b.bitcast(target, INTEGERS))
+    near = b.icmp_unsigned("<=", b.add(distance, e.spread(steps)), e.spread(b.add(steps, steps)))
+    return b.select(near, target, value)
+
+
 @primitive(_scanned)
 def split_power(e: Emitter, value: Any) -> Any:
     """For 0 <= value <= 1022 and the whole number n nearest to it: (2^-n, n - value)."""
@@ -215,9 +224,27 @@ def first(e: Emitter, value: Any) -> Any:
 
 
 @primitive(floats)
-def before(e: Emitter, value: Any, carry: Any) -> Any:
-    """y[t] = value[t - 1]."""
-    return e.shift(value, 1, carry) if e.along else carry
+def last(e: Emitter, value: Any) -> Any:
+    """The value on the vector's last row."""
+    return e.lane(value, LANES - 1)
+
+
+@primitive(floats)
+def before(e: Emitter, value: Any, previous: Any) -> Any:
+    """y[t] = value[t - 1], given the previous vector."""
+    return e.shift(value, 1, previous) if e.along else previous
+
+
+@primitive(floats)
+def before2(e: Emitter, value: Any, previous: Any) -> Any:
+    """y[t] = value[t - 2], for lanes along a series."""
+    return e.shift(value, 2, previous)
+
+
+@primitive(floats)
+def before4(e: Emitter, value: Any, previous: Any) -> Any:
+    """y[t] = value[t - 4], for lanes along a series."""
+    return e.shift(value, 4, previous)
 
 
 @primitive(flags)
@@ -229,23 +256,12 @@ def onward(e: Emitter, condition: Any) -> Any:
     return e.ir.bitcast(e.ir.or_(bits, e.ir.neg(bits)), FLAGS)
 
 
-def _accumulate(e: Emitter, value: Any, carry: Any, direction: int) -> Any:
-    for rows in e.strides:
-        value = e.ir.fadd(value, e.shift(value, direction * rows, _ZERO))
-    total = e.lane(value, LANES - 1 if direction > 0 else 0)
-    return e.pair(e.ir.fadd(carry, value), e.ir.fadd(carry, total))
-
-
 @primitive(_scanned)
 def accumulate(e: Emitter, value: Any, carry: Any) -> Any:
     """y[t] = y[t - 1] + value[t]."""
-    return _accumulate(e, value, carry, 1)
-
-
-@primitive(_scanned)
-def accumulate_back(e: Emitter, value: Any, carry: Any) -> Any:
-    """y[t] = y[t + 1] + value[t]."""
-    return _accumulate(e, value, carry, -1)
+    for rows in e.strides:
+        value = e.ir.fadd(value, e.shift(value, rows, _ZERO))
+    return e.pair(e.ir.fadd(carry, value), e.ir.fadd(carry, e.lane(value, LANES - 1)))
 
 
 @primitive(_scanned)
@@ -254,8 +270,8 @@ def recur(e: Emitter, keep: Any, value: Any, carry: Any) -> Any:
     for rows in e.strides:
         value = e.fma(keep, e.shift(value, rows, _ZERO), value)
         keep = e.ir.fmul(keep, e.shift(keep, rows, FLOATS(1.0)))
-    last = LANES - 1
-    return e.pair(e.fma(keep, carry, value), e.fma(e.lane(keep, last), carry, e.lane(value, last)))
+    end = LANES - 1
+    return e.pair(e.fma(keep, carry, value), e.fma(e.lane(keep, end), carry, e.lane(value, end)))
 
 
 def _hold(e: Emitter, condition: Any, value: Any, carry: Any, direction: int) -> Any:
@@ -276,3 +292,11 @@ def hold(e: Emitter, condition: Any, value: Any, carry: Any) -> Any:
 def hold_back(e: Emitter, condition: Any, value: Any, carry: Any) -> Any:
     """y[t] = value[t] if condition[t] else y[t + 1]."""
     return _hold(e, condition, value, carry, -1)
+
+
+@primitive(lambda: types.none)
+def keep_loops(e: Emitter) -> None:
+    """Keep LLVM from unrolling this function's loops, which are short or vectorised already."""
+    e.ir.function.attributes.add("optsize")
+    if "alwaysinline" not in e.ir.function.attributes:  # else its caller's setting would rule
+        e.ir.function.attributes.add("noinline")

@@ -16,7 +16,4 @@ class Plan(NamedTuple):
     block: int  # rows in one call of the kernel
     slots: int  # the shape of the scratch space
     room: int
-    back: int  # rows before and after a row that its result reads
-    ahead: int
-    tile: int  # rows of each stretch in one call of the kernel, if series are folded
-    ring: int  # the rows that such a call needs at hand, rounded up to a power of two
+    ring: int  # rows in a tile, if the walk turns tiles

@@ -50,6 +50,7 @@ class _Model(models.StructModel):
         super().__init__(manager, track, numbers)
 
 
+make_attribute_wrapper(Track, "width", "width")
 make_attribute_wrapper(Track, "first", "first")
 make_attribute_wrapper(Track, "end", "end")
 
@@ -196,6 +197,24 @@ def _opener(kind: int) -> Callable[..., Any]:
 OPEN = track_0, track_1, track_2, track_3 = [_opener(kind) for kind in range(4)]
 
 
+def _line(e: Emitter, array: Any, first: Any) -> Any:
+    view = e.context.make_array(e.types[0])(e.context, e.ir, array)
+    origin = e.ir.sub(e.ir.ptrtoint(view.data, I64), e.ir.mul(first, view.itemsize))
+    return _pack(e, origin, view.itemsize, I64(1), first, e.ir.add(first, view.nitems))
+
+
+@primitive(lambda array, _: Track(array.dtype, DENSE), widen=False)
+def line(e: Emitter, array: Any, first: Any) -> Any:
+    """A track along a contiguous 1-D array, which starts at row `first`."""
+    return _line(e, array, first)
+
+
+@primitive(lambda array, _: Track(array.dtype, SINGLE), widen=False)
+def line_memory(e: Emitter, array: Any, first: Any) -> Any:
+    """The same, as the state of one series."""
+    return _line(e, array, first)
+
+
 def _slot(e: Emitter, array: Any, scratch: Any, slot: Any) -> Any:
     """The address of `scratch[slot]`, rounded up to a cache line."""
     b = e.ir
@@ -261,8 +280,9 @@ def store(e: Emitter, track: Any, row: Any, value: Any) -> None:
 
 @primitive(lambda *_: types.none, widen=False)
 def store_inside(e: Emitter, track: Any, row: Any, value: Any) -> None:
-    """`store` without its check, for a vector that lies wholly inside a float64 track."""
-    _Access(e, track).write(row, value)
+    """`store` without its check, for a vector that lies wholly inside the track."""
+    access = _Access(e, track)
+    access.write(row, access.narrowed(value))
 
 
 @primitive(lambda *_: types.none, widen=False)
@@ -284,7 +304,7 @@ def transpose(
             e.pick(vectors[k & ~bit], [lane + (k & bit) for lane in low], vectors[k | bit])
             for k in range(LANES)
         ]
-    for k, vector in enumerate(vectors):
+    for k, vector in reversed([*enumerate(vectors)]):  # with a step of 0, the first one stays
         writer.write(b.add(to, b.mul(to_step, I64(k))), writer.narrowed(vector))
         reader.prefetch(b.add(row, b.mul(step, I64(k))), 512)
         writer.prefetch(b.add(to, b.mul(to_step, I64(k))), 512)

@@ -1,35 +1,50 @@
 """Sums over a sliding window of rows: the simple and the linearly weighted moving average.
 
-Rows are cut into blocks no longer than the window. Each window is then some rows before its block,
-summed backwards from there, plus the block so far, summed forwards. That takes O(1) per row and
-subtracts nothing, so a spike, a NaN or an infinity reaches only the windows that hold it.
+Each lane sums its own share of the window, in blocks as long as that share: the rest of the
+previous block, summed backwards, plus this block so far, summed forwards. That takes O(1) per row
+and subtracts nothing, so a spike, a NaN or an infinity reaches only the windows that hold it.
 
-Values are summed relative to a *pivot* that lies in every window of the block, which makes flat
-windows exact.
+Along a series, a lane's share is every eighth row. Three doublings then add up eight neighbouring
+lanes, and pick up the `window % 8` oldest rows on the way.
+
+A *moment* is a sum under the linear weights, counted in vectors. Weights are only ever split into
+positive parts, as 0 * inf would be NaN.
 """
 
 import math
 from typing import Any, NamedTuple
 
 from fastema._kernels.jit import inline, routine
-from fastema._kernels.lanes import Vector, accumulate, accumulate_back, finite, first, some, where
+from fastema._kernels.lanes import (
+    LANES,
+    Vector,
+    before,
+    before2,
+    before4,
+    keep_loops,
+    snap,
+    some,
+    where,
+)
 from fastema._kernels.tracks import (
     Rows,
     filled,
     height,
     load,
     load_inside,
-    offsets,
-    peek,
-    poke,
     prefetch,
     spare,
     store,
     store_inside,
 )
 
-SLOTS = 3  # rows of scratch that `slide` uses, each as long as the window
-_SHORT = 12  # below this, adding up each window anew is faster than scanning along a series
+SLOTS = 3  # rows of scratch that `_slide` uses
+CHUNK = 64  # vectors that it counts at a time, unless the window is longer
+
+# The passes of `_sums`.
+_COMPLETE = 0  # means of windows that lie inside the track; a missing value makes them NaN
+_COUNTS = 1  # the weight of the values present, or NaN if they are too few
+_PRESENT = 2  # means of the values present, after _COUNTS
 
 
 class Window(NamedTuple):
@@ -45,192 +60,168 @@ def window_of(window: int, least: int, center: bool) -> Window:
 
 
 @inline
-def block_rows(window: int, rows: int) -> int:
-    """The length of a block, in whole vectors of `rows`.
-
-    It stops short of the window so that the pivot's weight never sinks to the size of rounding
-    errors, which could otherwise turn the mean of data that is never negative below zero.
-    """
-    return max((window - window // 64) // rows, 1) * rows
+def _term(x: Rows, row: int, mode: int) -> Vector:
+    if mode == _COMPLETE:
+        return load_inside(x, row)
+    values = load(x, row)
+    return where(values == values, where(mode == _COUNTS, 1.0, values), 0.0)
 
 
 @inline
-def _terms(values: Vector, pivot: Vector, counted: bool) -> tuple[Vector, Vector]:
-    """What each row adds to the sum and to the count. Uncounted, a NaN spoils the sum."""
-    here = values == values
-    return where(here | (not counted), values - pivot, 0.0), where(here, 1.0, 0.0)
+def _older(total: Vector, moment: Vector, weight: float, value: Vector) -> tuple[Vector, Vector]:
+    """Add a row that is older than the others, which makes each of those heavier by one."""
+    return total + value, moment + (total + weight * value)
 
 
 @inline
-def _blocks(
-    p: Window, x: Rows, out: Rows, start: int, stop: int, scratch: Any, linear: bool, counted: bool
-) -> int:
-    """Write results from `start`, and return where that stopped.
-
-    Uncounted, that is at the first missing value if windows with gaps have results.
-    """
+def _sums(
+    p: Window,
+    x: Rows,
+    out: Rows,
+    start: int,
+    stop: int,
+    scratch: Any,
+    linear: bool,
+    mode: int,
+    anew: bool,
+    rest: int,
+) -> None:
+    """Make one pass. With `anew`, a lane's share is at most three rows, which need no blocks."""
+    keep_loops()
     rows, zero = height(x), filled(x, 0.0)
     back, ahead = min(p.back, x.end), min(p.ahead, x.end)  # the rest lies outside the data
-    window, full = back + ahead + 1, p.back + p.ahead + 1
-    base = float(p.back - back)  # the linear weights of the rows cut off
-    scale = 2.0 / (full * (full + 1.0)) if linear else 1.0 / full
-    wary = not counted and p.least < full
+    length, full = back + ahead + 1 - rest, p.back + p.ahead + 1
+    lightest = (p.back - back + 1.0) / rows  # the weight of the oldest row left
+    oldest = lightest + rest / rows  # and of the oldest in a lane's share
+    scale = 2.0 * rows / (full * (full + 1.0)) if linear else 1.0 / full
+    slack = length // rows + 16  # more floats than rounding can move a flat window's mean
+    totals, moments = spare(x, scratch, 0, 0, length), spare(x, scratch, 1, 0, length)
+    weights = spare(x, scratch, 2, start, stop)
 
-    if window < _SHORT and rows > 1:
-        for i in range(start, stop, rows):
+    total8 = moment8 = total4 = moment4 = total2 = moment2 = zero  # of the vector before
+    i = start - (rows if rows > 1 else 0)
+    while i < stop:
+        total = moment = zero
+        k = 0 if anew else length - rows
+        while k > 0:
+            store_inside(totals, k, total)
+            value = _term(x, i + ahead - length + k, mode)
+            if linear:
+                store_inside(moments, k, moment)
+            total, moment = _older(total, moment, oldest, value)
+            k -= rows
+        store_inside(totals, 0, total)
+        if linear:
+            store_inside(moments, 0, moment)
+
+        running = weighted = zero
+        rising = zero + oldest / 2
+        falling = rising + (length // rows - 1)
+        end = stop if anew else min(i + length, stop)
+        while True:
             prefetch(x, i + ahead)
-            prefetch(out, i)
-            pivot = load(x, i + ahead)
-            pivot = where(finite(pivot), pivot, 0.0)
-            total = weight = count = zero
-            for k in range(window):
-                term, one = _terms(load(x, i - back + k), pivot, counted)
-                factor = base + k + 1.0 if linear else 1.0
-                total, weight, count = total + factor * term, weight + factor * one, count + one
-            if wary and some(total != total):
-                return i
-            store(out, i, _mean(p, pivot, total, weight, count, scale, counted))
-        return stop
+            if rows == 1:
+                prefetch(out, i)
+            value = _term(x, i + ahead, mode)
+            if anew:
+                total, moment = _older(zero, zero, oldest, value if length else zero)
+                if length > rows:
+                    total, moment = _older(total, moment, oldest, _term(x, i + ahead - rows, mode))
+                if length > 2 * rows:
+                    total, moment = _older(
+                        total, moment, oldest, _term(x, i + ahead - 2 * rows, mode)
+                    )
+            else:
+                running += value
+                weighted += rising * value
+                total = running + load_inside(totals, k)
+                moment = weighted + (falling * running + load_inside(moments, k))
+                k, rising, falling = k + rows, rising + 1.0, falling - 1.0
+            if rows > 1:
+                row = i + ahead - length
+                moment, moment8 = moment + 4 / LANES * total + before4(moment, moment8), moment
+                total, total8 = total + before4(total, total8), total
+                if rest & 4:
+                    old = _term(x, row, mode)
+                    total, moment = total + old, moment + (lightest + (rest & 3) / LANES) * old
+                moment, moment4 = moment + 2 / LANES * total + before2(moment, moment4), moment
+                total, total4 = total + before2(total, total4), total
+                if rest & 2:
+                    old = _term(x, row - (rest & 4), mode)
+                    total, moment = total + old, moment + (lightest + (rest & 1) / LANES) * old
+                moment, moment2 = moment + 1 / LANES * total + before(moment, moment2), moment
+                total, total2 = total + before(total, total2), total
+                if rest & 1:
+                    old = _term(x, row - (rest & 6), mode)
+                    total, moment = total + old, moment + lightest * old
 
-    length = block_rows(window, rows)
-    top = max((window - 2) // rows * rows, length - rows)
-    totals = spare(x, scratch, 0, 0, top + rows)
-    weights = spare(x, scratch, 1, 0, top + rows)
-    counts = spare(x, scratch, 2, 0, top + rows)
-    for block in range(start, stop, length):
-        pivot = first(load(x, block + ahead))
-        pivot = where(finite(pivot), pivot, 0.0)
-
-        # Linear weights 1, 2, 3, ... from a row on are the sum of the sums from each row on.
-        total = moment = count = weight = zero
-        earlier = offsets(x) < window - 1 - top
-        for k in range(top, -1, -rows):
-            term, one = _terms(load(x, block - back + k), pivot, counted)
-            sums, total = accumulate_back(where(earlier, term, 0.0), total)
-            ones, count = accumulate_back(where(earlier, one, 0.0), count)
-            earlier = zero == zero
-            if counted:
-                store_inside(counts, k, ones)
-            if linear:
-                moments, moment = accumulate_back(sums, moment)
-                sums = moments + base * sums if counted and base > 0 else moments
-                if counted:
-                    moments, weight = accumulate_back(ones, weight)
-                    store_inside(weights, k, moments + base * ones)
-            store_inside(totals, k, sums)
-        if wary and some(total != total):
-            return block
-
-        # A row's weight is split into two positive parts, as 0 * inf would be NaN.
-        total = moment = count = weight = zero
-        rising = offsets(x) + 0.5
-        for k in range(0, min(length, stop - block), rows):
-            prefetch(x, block + ahead + k)
-            prefetch(out, block + k)
-            term, one = _terms(load(x, block + ahead + k), pivot, counted)
-            sums, total = accumulate(term, total)
-            ones, count = accumulate(one, count)
-            number = shares = ones + load_inside(counts, k)
-            if linear:
-                falling = (base + window) - rising
-                moments, moment = accumulate(rising * term, moment)
-                sums = moments + falling * sums
-                moments, weight = accumulate(rising * one, weight)
-                shares = moments + falling * ones + load_inside(weights, k)
-                rising += rows
-            sums += load_inside(totals, k)
-            store(out, block + k, _mean(p, pivot, sums, shares, number, scale, counted))
-        if wary and some(total != total):
-            return block
-    return stop
+            sums = moment if linear else total
+            if i < start:
+                pass
+            elif mode == _COMPLETE:
+                store_inside(out, i, snap(sums * scale, value, slack))
+            elif mode == _COUNTS:
+                store_inside(weights, i, where(total >= p.least, sums, math.nan))
+            else:
+                store(out, i, snap(sums / load_inside(weights, i), value, slack))
+            i += rows
+            if i >= end:
+                break
 
 
 @inline
-def _mean(
-    p: Window,
-    pivot: Vector,
-    total: Vector,
-    weight: Vector,
-    count: Vector,
-    scale: float,
-    counted: bool,
-) -> Vector:
-    if counted:
-        return where(count >= p.least, pivot + total / weight, math.nan)
-    return pivot + total * scale
-
-
-@inline
-def slide(p: Window, x: Rows, out: Rows, start: int, stop: int, scratch: Any, linear: bool) -> None:
-    """Average complete windows without counting, and count only around missing values."""
-    length = block_rows(min(p.back, x.end) + min(p.ahead, x.end) + 1, height(x))
-    counted = length
+def _has_gap(x: Rows, start: int, stop: int) -> bool:
     while start < stop:
-        reached = _blocks(p, x, out, start, stop, scratch, linear, False)
-        counted = 2 * counted if reached - start < counted else length  # try less while gaps last
-        start = min(reached + counted, stop)
-        if reached < stop:
-            _blocks(p, x, out, reached, start, scratch, linear, True)
+        values = load_inside(x, min(start, stop - height(x)))
+        prefetch(x, start)
+        if some(values != values):
+            return True
+        start += height(x)
+    return False
+
+
+@inline
+def _slide(
+    p: Window, x: Rows, out: Rows, start: int, stop: int, scratch: Any, linear: bool
+) -> None:
+    """Average complete windows without counting, and count only at edges and missing values."""
+    keep_loops()
+    rows, window = height(x), min(p.back, x.end) + min(p.ahead, x.end) + 1
+    rest, anew = window % rows, window < 4 * rows
+    chunk = max(CHUNK * rows, window - rest)
+    wary = p.least <= p.back + p.ahead  # whether windows with gaps have results
+    low = max(x.first + p.back + (rows if rows > 1 else 0), out.first)
+    high = min(x.end - p.ahead, stop)
+    while start < stop:
+        end = min(start + chunk, stop, low if start < low else stop)
+        complete = low <= start <= high - rows
+        if complete:
+            end = min(end, high) if wary else high
+            end -= (end - start) % rows
+        if start + rows + p.ahead < p.least:  # too few rows so far
+            store(out, start, filled(x, math.nan))
+            end = start + rows
+        elif not complete or (wary and _has_gap(x, start - p.back, end + p.ahead)):
+            for mode in _COUNTS, _PRESENT:
+                _sums(p, x, out, start, end, scratch, linear, max(mode, _COUNTS), anew, rest)
+        elif anew:
+            _sums(p, x, out, start, end, scratch, linear, _COMPLETE, True, rest)
+        else:
+            _sums(p, x, out, start, end, scratch, linear, _COMPLETE, False, rest)
+        start = end
 
 
 @routine
 def sma(
     p: Window, memory: Any, x: Rows, side: Any, out: Rows, start: int, stop: int, scratch: Any
 ) -> None:
-    slide(p, x, out, start, stop, scratch, False)
+    keep_loops()
+    _slide(p, x, out, start, stop, scratch, False)
 
 
 @routine
 def wma(
     p: Window, memory: Any, x: Rows, side: Any, out: Rows, start: int, stop: int, scratch: Any
 ) -> None:
-    slide(p, x, out, start, stop, scratch, True)
-
-
-# Where a window over times ends.
-AT_ROW, BEFORE_TIME, AHEAD = range(3)
-
-
-class Period(NamedTuple):
-    back: Any  # the most ticks that a row in the window may lie behind, in the times' dtype
-    ahead: Any
-    end: int
-    least: int
-
-
-@routine
-def sma_timed(
-    p: Period, memory: Any, x: Rows, times: Rows, out: Rows, start: int, stop: int, scratch: Any
-) -> None:
-    """The SMA over a duration. A block ends when the window's oldest row has entered it."""
-    low = start
-    while low > 0 and peek(times, start) - peek(times, low - 1) <= p.back:
-        low -= 1
-    high = block = low  # the window is rows low to high; those before `block` are summed backwards
-    pivot = total = count = 0.0
-    for i in range(start, stop):
-        now = peek(times, i)
-        while now - peek(times, low) > p.back:
-            low += 1
-        while high < x.end and (
-            (high <= i and (p.end != BEFORE_TIME or peek(times, high) != now))
-            or (p.end == AHEAD and peek(times, high) - now <= p.ahead)
-        ):
-            value = peek(x, high) - pivot
-            total += value if value == value else 0.0
-            count += value == value
-            high += 1
-        if low >= block:
-            block, total, count = high, 0.0, 0.0
-            pivot = peek(x, high - 1) + 0.0 if high > low else 0.0
-            pivot = pivot if math.isfinite(pivot) else 0.0
-            scratch[0, 0] = scratch[1, 0] = 0.0
-            for k in range(1, high - low + 1):
-                value = peek(x, high - k) - pivot
-                total += value if value == value else 0.0
-                count += value == value
-                scratch[0, k], scratch[1, k] = total, count
-            total = count = 0.0
-        number = count + scratch[1, block - low]
-        mean = pivot + (total + scratch[0, block - low]) / number
-        poke(out, i, mean if number >= p.least else math.nan)
+    keep_loops()
+    _slide(p, x, out, start, stop, scratch, True)

@@ -1,15 +1,18 @@
-"""Walks a kernel down one track, either as it lies or *folded* into eight stretches side by side.
+"""The ways to walk a kernel down tracks.
 
-Lanes that run along a series spend most of their time passing values between themselves. Folding
-turns tiles of a long series so that lanes run across its stretches, where they need not.
+Lanes that run along a series spend much of their time passing values between themselves, most of
+all at gaps and edges. Two of the walks therefore turn tiles of the data, so that lanes run across
+eight stretches of a long series, or across eight short series.
 """
 
 from typing import Any
 
 from fastema._kernels.jit import inline
-from fastema._kernels.lanes import LANES
+from fastema._kernels.lanes import LANES, keep_loops
 from fastema._kernels.plan import Plan
 from fastema._kernels.tracks import (
+    ACROSS,
+    OPEN,
     Rows,
     filled,
     load_inside,
@@ -19,6 +22,8 @@ from fastema._kernels.tracks import (
     store_inside,
     transpose,
 )
+
+_across = OPEN[ACROSS]
 
 
 @inline
@@ -42,6 +47,8 @@ def whole(
     scratch: Any,
     tiles: Any,
 ) -> None:
+    """Walk the tracks as they lie."""
+    keep_loops()
     while start < stop:
         run(p, memory, x, side, out, start, min(start + plan.block, stop), scratch)
         start += plan.block
@@ -61,11 +68,15 @@ def folded(
     scratch: Any,
     tiles: Any,
 ) -> None:
-    """Later stretches guess their state from a warm-up, and are redone if it was wrong."""
-    # Keep the stretches clear of the edges, and their distance no multiple of a cache's size.
-    low = max(start, out.first, plan.back + plan.warm_up)
-    stretch = ((min(stop, x.end - plan.ahead - LANES) - low) // LANES**2 - 1 | 1) * LANES
-    if stretch < plan.back + plan.ahead + plan.warm_up + LANES:
+    """Walk eight stretches at once, for a kernel that reads no rows but its own.
+
+    Each stretch guesses its state from a warm-up, and is redone if the guess was wrong.
+    """
+    keep_loops()
+    # An odd number of vectors between stretches keeps them out of each other's cache sets.
+    low = max(start, out.first, plan.warm_up)
+    stretch = ((stop - low) // LANES**2 - 1 | 1) * LANES
+    if stretch < plan.warm_up + LANES:
         low, stretch = stop, 0
     values, results = ring(tiles, 0, plan.ring, x.end), ring(tiles, 1, plan.ring, x.end)
     states, guesses = ring(tiles, 2, plan.ring, 0), ring(tiles, 3, plan.ring, 0)
@@ -78,20 +89,17 @@ def folded(
             for field in range(memory.end):
                 store_inside(states, field, filled(states, peek(memory, field)))
             row = low - plan.warm_up
-            loaded, stored = row - plan.back, low
             while row < end:
                 if row == low:
                     for field in range(memory.end):
                         poke(states, field, peek(memory, field))
                         store_inside(guesses, field, load_inside(states, field))
-                limit = min(row + plan.tile, low if row < low else end)
-                while loaded < limit + plan.ahead:
-                    transpose(x, loaded, stretch, values, loaded, 1)
-                    loaded += LANES
+                limit = min(row + plan.ring, low if row < low else end)
+                for k in range(row, limit, LANES):
+                    transpose(x, k, stretch, values, k, 1)
                 run(p, states, values, values, results, row, limit, scratch)
-                while stored + LANES <= limit:
-                    transpose(results, stored, 1, out, stored, stretch)
-                    stored += LANES
+                for k in range(max(row, low), limit, LANES):
+                    transpose(results, k, 1, out, k, stretch)
                 row = limit
         right = 0 <= part < LANES and stretch > 0
         for field in range(memory.end if right else 0):
@@ -101,3 +109,31 @@ def folded(
                 poke(memory, field, peek(states, field, part))
         else:
             whole(run, plan, p, memory, x, side, out, begin, end, scratch, tiles)
+
+
+@inline
+def stacked(
+    run: Any,
+    plan: Plan,
+    p: Any,
+    memory: Rows,
+    x: Rows,
+    side: Rows,
+    out: Rows,
+    start: int,
+    stop: int,
+    scratch: Any,
+    tiles: Any,
+) -> None:
+    """Walk eight whole series that follow each other in memory, or one, of 8 rows or more."""
+    keep_loops()
+    apart = stop if memory.width == LANES else 0
+    values = _across(tiles, 0, 0, 0, memory.width, 0, stop)
+    results = _across(tiles, 1, 0, 0, memory.width, 0, stop)
+    for row in range(0, stop, LANES):
+        row = min(row, stop - LANES)
+        transpose(x, row, apart, values, row, 1)
+    run(p, memory, values, values, results, 0, stop, scratch)
+    for row in range(0, stop, LANES):
+        row = min(row, stop - LANES)
+        transpose(results, row, 1, out, row, apart)
