@@ -1,6 +1,7 @@
 """Fast, accurate moving averages."""
 
-from fastema import _njit  # noqa: F401  (lets users' kernels call the averages)
+from fastema import _njit as _njit  # lets users' own kernels call the averages
+from fastema import stream
 from fastema._engine.threads import get_num_threads, set_num_threads
 from fastema.averages import Smoothing, ema, sma, smoothing, wma
 from fastema.forecasting import Forecast, forecast
@@ -23,6 +24,7 @@ __all__ = [
     "set_num_threads",
     "sma",
     "smoothing",
+    "stream",
     "t3",
     "tema",
     "trima",

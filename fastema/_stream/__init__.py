@@ -1,0 +1,1 @@
+"""What streams remember, how an update moves that on, and how it is saved."""
