@@ -17,7 +17,7 @@ from fastema._containers import unwrap
 from fastema._engine import threads
 from fastema._engine.average import Array, Average, Clock, Request
 from fastema._engine.times import is_duration
-from fastema._kernels.window import AHEAD
+from fastema._kernels.period import AHEAD
 
 Chunk = tuple[Any, Any, Any]  # x, by and times, as the arguments of a task
 
