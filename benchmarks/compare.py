@@ -20,7 +20,7 @@ from .report import Row, Start
 from .suite import measure, startup
 from .suite.cases import AVERAGES, CASES, Case, running
 
-_FAR_BEHIND = 2.5  # a peer that takes this many times the fastest's time is timed only once
+_FAR_BEHIND = 2.5  # a peer that takes this many times the fastest's time takes no turns
 
 
 def compare(case: Case) -> Row:
@@ -29,6 +29,8 @@ def compare(case: Case) -> Row:
         if not calls:
             raise ValueError("no peer gives fastema's values")
         times = {name: measure.seconds(call) for name, call in calls.items()}
+        for name in (name for name in calls if times[name] < 0.05):  # one hiccup must not drop it
+            times[name] = min(times[name], measure.seconds(calls[name]))
         limit = _FAR_BEHIND * times[case.rival or min(times, key=times.get)]
         close = {name: call for name, call in calls.items() if times[name] <= limit}
         floor = {"floor": work.floor()} if work.floor else {}
