@@ -11,7 +11,8 @@ def real(name: str, value: object, valid: Callable[[float], bool], expected: str
     """Return `value` as a finite float for which `valid` holds."""
     if isinstance(value, bool | np.timedelta64) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be {expected}, got {value!r} ({type(value).__name__})")
-    if not (math.isfinite(value) and valid(float(value))):
+    finite = abs(value) < 2**1023 if isinstance(value, int) else math.isfinite(value)
+    if not (finite and valid(float(value))):
         raise ValueError(f"{name} must be {expected}, got {value!r}")
     return float(value)
 

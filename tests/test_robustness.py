@@ -160,9 +160,9 @@ def test_the_cache_is_shared_and_never_stale(installed):
     step.write_text(
         step.read_text("utf-8").replace("total + value,", "total + 2 * value,"), "utf-8"
     )
-    code += "print(fe.sma(x[:99], 8)[-1])"
+    code += "print(fe.sma(x[:99], 8)[50])"
     *_, hits, changed = output(start(code, installed, AVERAGE="sma", **cache))
-    assert (hits, changed) == ("0", "189.0")
+    assert (hits, changed) == ("0", "93.0")
 
 
 def test_no_writable_folder(installed):

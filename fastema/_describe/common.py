@@ -21,7 +21,12 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
 
     Besides saving the checks, that gives the engine the same description to find its plans under.
     """
-    cached = functools.lru_cache(1024, typed=True)(function)
+
+    @functools.lru_cache(1024, typed=True)
+    def cached(*args: Any) -> T:
+        if tuple in map(type, args):
+            raise TypeError  # (1, True) would pass for (1, 1)
+        return function(*args)
 
     def call(*args: Any) -> T:
         try:

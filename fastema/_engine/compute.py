@@ -1,5 +1,6 @@
 """Runs one average over arranged rows, by whichever method suits it."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -9,15 +10,26 @@ from fastema._engine.average import Array, Average
 from fastema._engine.order import Order
 from fastema._engine.times import Times
 from fastema._kernels import convolution, exponential
+from fastema._kernels.period import differencer
 
 
 def gaps_in(times: Times, bounds: Array | None) -> Array:
     """The ticks from each row's predecessor in its group to it; zero for a group's first."""
     ticks, gaps = times.unsigned, np.empty(len(times.ticks) + 1)
-    with np.errstate(over="ignore"):
-        np.subtract(ticks[1:], ticks[:-1], out=gaps[1:-1], casting="unsafe")
+    differencer(ticks.dtype)(ticks, gaps)
     gaps[0 if bounds is None else bounds] = 0
     return gaps[:-1]
+
+
+def _roughly(ticks: float, pace: float, most: int) -> int:
+    """The rows in a duration, as a power of two so that plans can be used again."""
+    return 1 << int(ticks / pace if ticks < pace * most else most).bit_length()
+
+
+@functools.lru_cache(256)
+def _sized(average: Average, back: int, forgets: float) -> Average:
+    """An average over times, with its reach in rows. That guides the cuts, but no result."""
+    return replace(average, back=back, forgets=forgets)
 
 
 def compute(
@@ -35,12 +47,14 @@ def compute(
     if order.bounds is not None and order.bounds[0] == order.bounds[-1]:
         return state  # no row has a key
     if order.times is not None:
-        ticks = order.times.unsigned
+        ticks, low, high = order.times.unsigned, order.times.ticks[0], order.times.ticks[-1]
+        pace = abs(float(high) - float(low)) / len(ticks)
         if average.kernel is exponential.ema_timed:
             ticks = gaps_in(order.times, order.bounds) if side is None else side
-            pace = (float(order.times.ticks[-1]) - float(order.times.ticks[0])) / len(ticks)
-            halflives = pace * average.settings.alpha  # per row
-            average = replace(average, forgets=100 / max(halflives, 1e-30) + average.forgets)
+            rows = _roughly(64 / average.settings.alpha, pace, len(ticks))
+            average = _sized(average, 0, rows + average.forgets)
+        else:
+            average = _sized(average, _roughly(float(average.settings.back), pace, len(ticks)), 0)
         side = np.broadcast_to(ticks[None, :, None], x.shape)
     elif average.skips and _has_gap(x):
         _skipping(average, x, out, order)

@@ -88,7 +88,9 @@ def evaluate(
         results = cube.empty(x, dtype, len(averages))
 
     if x.size:
-        values = order.arrange(cube.view(x))
+        # A new result has no other use until its rows are put back.
+        spare = None if request.sweep or in_place else cube.view(results[..., 0])
+        values = order.arrange(cube.view(x), spare)
         side = None if volume is None else order.arrange(cube.view(volume))
         groups = 1 if order.bounds is None else len(order.bounds) - 1
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastema._engine import threads
+from fastema._engine.arrays import allocate
 from fastema._engine.average import Array
 from fastema._engine.keys import Keys
 from fastema._engine.times import Times
@@ -21,11 +22,14 @@ class Order(NamedTuple):
     times: Times | None = None  # arranged
     late: int | None = None  # a row, as given, whose time is before that of its key's previous row
 
-    def arrange(self, array: Array) -> Array:
-        """Arrange the rows of an (outer, rows, inner) array."""
+    def arrange(self, array: Array, spare: Array | None = None) -> Array:
+        """Arrange the rows of an (outer, rows, inner) array, in `spare` if that suits them."""
         if self.places is None:
             return array
-        arranged = np.empty(array.shape, array.dtype)
+        if spare is not None and spare.dtype == array.dtype and spare.flags.c_contiguous:
+            arranged = spare
+        else:
+            arranged = np.empty(array.shape, array.dtype)
         _move(self.places, array, arranged, back=False)
         return arranged
 
@@ -33,7 +37,7 @@ class Order(NamedTuple):
         """Space for the arranged results that are bound for `out`."""
         if self.places is None:
             return out
-        blank = np.empty(out.shape, out.dtype)
+        blank = allocate(out.size, out.dtype, out).reshape(out.shape)
         blank[:, : 0 if self.bounds is None else self.bounds[0]] = np.nan
         return blank
 

@@ -87,7 +87,10 @@ def prepare(
 
     # Long series are cut into pieces, unless there are enough of them to share out whole.
     unit = _up(reach + 1, LANES // lanes)  # a window's block
-    task = values if values * average.cost < THREADED else max(_TASK // average.cost, values // 64)
+    work = values * average.cost
+    task = (
+        values if work < THREADED else min(max(work // 64, _TASK), 64 * _TASK) // average.cost + 1
+    )
     batch, piece = min(inners, _WIDE), rows
     if groups == 1 and (inners > 1 or outers < 16):
         least = max(task // batch, 8 * warm_up, min(16 * reach, 2 * _TASK), 2 * reach, LANES)
@@ -101,7 +104,7 @@ def prepare(
     block = chain_block(reach, lanes > 1) if average.chained else 0
     band = (
         piece
-        if inners == 1 or groups > 16
+        if inners == 1 or groups > 16 or average.unbounded
         else _up(max(16, 2**11 // inners, block) if across else 2**14, unit)
     )
     foldable = plain and min(band, rows // groups) >= max(32 * warm_up, FOLDED // 2)

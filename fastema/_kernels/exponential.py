@@ -49,6 +49,7 @@ State = tuple[Vector, Vector, Vector, Vector, Vector]
 
 _SMALLEST_NORMAL = 2.3e-308
 _SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
+_RUN = 64  # vectors between two checks for denormals
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
 
 
@@ -150,6 +151,68 @@ def write(p: Decay, memory: Rows, state: State) -> None:
     store_inside(memory, WILD, wild)
 
 
+_SERIES = tuple(math.log(2) ** k / math.factorial(k) for k in range(1, 14))  # of 2^y - 1
+
+
+@inline
+def _fade(halflives: Vector) -> tuple[Vector, Vector]:
+    """Return q = 2^-halflives and 1 - q, both to full precision, for up to 1,022 half-lives."""
+    power, rest = split_power(halflives)
+    c, y, y2 = _SERIES, rest, rest * rest
+    y4 = y2 * y2  # in parts that can be computed side by side
+    low = c[0] + y * c[1] + y2 * (c[2] + y * c[3])
+    middle = c[4] + y * c[5] + y2 * (c[6] + y * c[7])
+    high = c[8] + y * c[9] + y2 * (c[10] + y * c[11]) + y4 * c[12]
+    series = y * (low + y4 * (middle + y4 * high))
+    return power + power * series, (1.0 - power) - power * series
+
+
+@inline
+def _textbook(
+    p: Decay, state: State, x: Rows, gaps: Rows, out: Rows, i: int, stop: int, timed: bool
+) -> Any:
+    """Take in rows from `i` while `step` comes down to the plain recurrence, which is far quicker.
+
+    That is past the start, and while values are finite. Return the row reached and the state.
+    """
+    keep_loops()
+    rows, values = height(x), load(x, i)
+    mean, weight, held, count, wild = state
+    mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)  # denormals are slow
+    settled = not (timed and p.adjust) and not some(used(x) & (abs(weight - p.level) > p.slack))
+    ready = not some(used(x) & ~((count >= p.least) & finite(values)))
+    if ready and (settled or p.adjust) and p.decay >= _SLIGHT:
+        total, results, flat = mean * weight, held, first(values) == held
+        watch = some(flat & used(x))
+        while i + rows <= stop:
+            prefetch(x, i)
+            values = load_inside(x, i)
+            decay, alpha = filled(x, p.decay), filled(x, p.alpha)
+            if timed:
+                passed = load_inside(gaps, i) * p.alpha
+                if some(passed > _FORGOTTEN):
+                    break
+                decay, alpha = _fade(passed)
+            if some(~finite(values)):
+                break
+            if settled:
+                results, mean = recur(decay, alpha * values, mean)
+            else:
+                totals, total = recur(decay, values, total)
+                weights, weight = recur(decay, filled(x, 1.0), weight)
+                results, mean = totals / weights, total / weight
+            results += wild
+            if watch:
+                moved = onward(values != held)
+                results = where(flat & ~moved, held, results)
+                stop = i if some(flat & moved) else stop
+            prefetch(out, i)
+            store(out, i, results)
+            i += rows
+        held = last(results)
+    return i, (mean, weight, held, count, wild)
+
+
 @routine
 def ema(
     p: Decay, memory: Rows, x: Rows, side: Any, out: Rows, start: int, stop: int, scratch: Any
@@ -157,67 +220,19 @@ def ema(
     """The EMA over evenly spaced rows."""
     keep_loops()
     rows = 1 if 0 < p.decay < _SLIGHT else height(x)
-    mean, weight, held, count, wild = read(memory)
-    i = start
+    state, i = read(memory), start
     while i < stop:
-        mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)  # denormals are slow
-        end = min(i + 64 * rows, stop)
-
-        # Past the start, and while values are finite, the step is the textbook's.
-        values = load(x, i)
-        if p.decay >= _SLIGHT and not some(used(x) & ~((count >= p.least) & finite(values))):
-            settled = not some(used(x) & (abs(weight - p.level) > p.slack))
-            if settled or p.adjust:
-                total, results, flat = mean * weight, held, first(values) == held
-                watch = some(flat & used(x))
-                while i + rows <= end:
-                    prefetch(x, i)
-                    prefetch(out, i)
-                    values = load_inside(x, i)
-                    if some(~finite(values)):
-                        break
-                    if settled:
-                        results, mean = recur(p.decay, p.alpha * values, mean)
-                    else:
-                        totals, total = recur(p.decay, values, total)
-                        weights, weight = recur(p.decay, filled(x, 1.0), weight)
-                        results, mean = totals / weights, total / weight
-                    results += wild
-                    if watch:
-                        moved = onward(values != held)
-                        results = where(flat & ~moved, held, results)
-                        end = i + rows if some(flat & moved) else end
-                    store(out, i, results)
-                    i += rows
-                held = last(results)
-                if i == end:
-                    continue
-
-        state, gap = (mean, weight, held, count, wild), True
-        while gap and i < end:
+        begin, end = i, min(i + _RUN * height(x), stop)
+        i, state = _textbook(p, state, x, x, out, i, end, False)
+        steps = int(i == begin)
+        while steps and i < end:
             prefetch(x, i)
             prefetch(out, i)
-            values = load(x, i)
-            live = offsets(x) < min(rows, stop - i)
+            values, live = load(x, i), offsets(x) < min(rows, stop - i)
             results, state = step(p, state, values, live, p.decay, p.alpha)
             store(out, i, results)
-            i += rows
-            gap = i - start > 2 * rows or some(values != values)
-        mean, weight, held, count, wild = state
-    write(p, memory, (mean, weight, held, count, wild))
-
-
-_SERIES = tuple(math.log(2) ** k / math.factorial(k) for k in range(13, 0, -1))
-
-
-@inline
-def _fade(halflives: Vector) -> tuple[Vector, Vector]:
-    """Return q = 2^-halflives and 1 - q, both to full precision, for up to 1,022 half-lives."""
-    power, rest = split_power(halflives)
-    series = 0.0 * rest
-    for coefficient in _SERIES:
-        series = (series + coefficient) * rest
-    return power + power * series, (1.0 - power) - power * series
+            i, steps = i + rows, 8 if some(values != values) else steps - 1  # gaps come in crowds
+    write(p, memory, state)
 
 
 @routine
@@ -225,9 +240,16 @@ def ema_timed(
     p: Decay, memory: Rows, x: Rows, gaps: Rows, out: Rows, start: int, stop: int, scratch: Any
 ) -> None:
     """The EMA over rows that lie `gaps` ticks after the row before."""
+    keep_loops()
     state, pending = read(memory), load_inside(memory, PENDING)
     i, rows = start, height(x)
     while i < stop:
+        if not some(pending > 0):
+            begin = i
+            i, state = _textbook(p, state, x, gaps, out, i, min(i + _RUN * rows, stop), True)
+            if i > begin:
+                rows = height(x)
+                continue
         values, live = load(x, i), offsets(x) < min(rows, stop - i)
         here = live & (values == values)
         passed = where(live, at_most(load(gaps, i) * p.alpha, 1e4), 0.0)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,12 +56,19 @@ def build(
     digest = hashlib.sha256(_sources() + label.encode()).hexdigest()[:16]
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest}"
-    dispatcher = numba.njit(nogil=nogil, **OPTIONS)(named)
-    with contextlib.suppress(RuntimeError):  # no folder is writable
-        dispatcher.enable_caching()
-    _built.append(dispatcher)
-    return dispatcher.compile(arguments)
+    with global_compiler_lock:
+        dispatcher = numba.njit(nogil=nogil, **OPTIONS)(named)
+        with contextlib.suppress(RuntimeError):  # no folder is writable
+            dispatcher.enable_caching()
+        _built.append(dispatcher)
+        return dispatcher.compile(arguments)
 
+
+if hasattr(os, "register_at_fork"):  # a child would wait for ever on another thread's compilation
+    lock = global_compiler_lock
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
 
 _built: list[Any] = []  # compiled code lives only as long as its dispatcher
 

@@ -5,10 +5,15 @@ subtracted. Values are summed relative to one that lies in every window of the b
 flat windows exact.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastema._kernels.jit import routine
+import numba
+import numpy as np
+
+from fastema._kernels.jit import build, routine
 from fastema._kernels.tracks import Rows, peek, poke
 
 # Where a window over times ends.
@@ -58,3 +63,15 @@ def sma_timed(
         number = count + scratch[1, block - low]
         mean = pivot + (total + scratch[0, block - low]) / number
         poke(out, i, mean if number >= p.least else math.nan)
+
+
+def _differences(ticks: Any, gaps: Any) -> None:
+    later, earlier, out = ticks[1:], ticks[:-1], gaps[1:]
+    for i in range(len(later)):
+        out[i] = later[i] - earlier[i]
+
+
+@functools.cache
+def differencer(dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Compile `differences(ticks, gaps)`, which subtracts in `dtype` and then rounds to floats."""
+    return build(_differences, numba.from_dtype(dtype)[::1].copy(readonly=True), numba.float64[::1])
