@@ -56,7 +56,7 @@ class Line:
         """`kept` is the average's state if it has one, and else the last rows."""
         self._longest, self._average = _longest(average), average
         self._p, self._slots, self._back = average.settings, average.slots, average.back
-        self._state, rows = (kept.copy(), kept[:0]) if average.fresh else (np.empty(0), kept)
+        self._state, rows = kept[: len(average.fresh)].copy(), kept[len(average.fresh) :]
         self._past = np.concatenate([[len(rows)], rows, np.empty(2 * average.back - len(rows))])
 
     @functools.cached_property

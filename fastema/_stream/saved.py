@@ -65,7 +65,7 @@ def check_settings(state: Any, settings: dict[str, Any]) -> None:
     changes = [
         f"{name}={saved.get(name)!r} there and {settings[name]!r} here"
         for name in names
-        if not np.array_equal(saved.get(name), settings[name])
+        if not np.array_equal(np.asarray(saved.get(name), object), settings[name])
     ]
     if changes:
         raise ValueError(f"state was saved with other settings: {'; '.join(changes)}")
