@@ -67,7 +67,7 @@ def check_by_key(got, x, keys, expected):
             oracle.check(got[rows, column], expected(x[rows, column], rows))
 
 
-cuts = st.lists(st.integers(0, 12) | st.integers(0, 150), max_size=8)
+cuts = st.lists(st.integers(0, 12) | st.integers(0, 150), max_size=20)
 seeds = st.integers(0, 2**32)
 STARTS = [{}, {"adjust": False}, {"init": "sma"}, {"init": 0.1}]
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task
+from dask.task_spec import List, Task
 
 from fastema._chunks import exponential, windows
 from fastema._chunks.rows import Rows
@@ -18,6 +18,10 @@ from fastema._engine import threads
 from fastema._engine.average import Array, Average, Clock, Request
 from fastema._engine.times import is_duration
 from fastema._kernels.period import AHEAD
+
+# A chain of tasks, however small, waits for the scheduler at each link, and meanwhile chunks pile
+# up in memory. So a scan has one link for this many chunks, and each task redoes the steps since.
+_STRIDE = 8
 
 Chunk = tuple[Any, Any, Any]  # x, by and times, as the arguments of a task
 
@@ -102,7 +106,10 @@ class Graph:
                 rows += sizes[k]
                 while first < k and rows - sizes[first] >= windows.reach(job.request, side):
                     first, rows = first + 1, rows - sizes[first]
-            parts = own[first:] if sizes or not k else [edges[-1], own[-1]]
+                parts = own[first:]
+            else:
+                first = k - k % _STRIDE
+                parts = [edges[first], *own[first:]] if first else own[:]
             if len(parts) > 1:
                 parts = [
                     self.add(key, windows.extend, job.request, side, *parts, step=f"all-{side}")
@@ -111,18 +118,36 @@ class Graph:
         return edges
 
     def _exponential(self, job: Job, keys: list[Any], chunks: list[Chunk]) -> None:
-        tally = advance = None
-        for key, chunk in zip(keys, chunks, strict=True):
-            census = self.add(key, job.summarise, exponential.survey, *chunk, step="survey")
-            tally = self.add(key, exponential.tally, _part(tally, 0), census, step="tally")
-            past = _part(tally, 1)
-            maps = self.add(key, job.summarise, exponential.respond, *chunk, past, step="respond")
-            advance = self.add(
-                key, exponential.advance, _part(advance, 0), past, maps, step="advance"
-            )
-            self.add(key, job.finish, exponential.finish, *chunk, _part(advance, 1))
+        runs = list(zip(keys, chunks, strict=True))
+        counted = [
+            (self.add(key, job.summarise, exponential.survey, *chunk, step="survey"),)
+            for key, chunk in runs
+        ]
+        pasts = self._scan(exponential.tally, keys, counted)
+        responses = [
+            (past, self.add(key, job.summarise, exponential.respond, *chunk, past, step="respond"))
+            for (key, chunk), past in zip(runs, pasts, strict=True)
+        ]
+        states = self._scan(exponential.advance, keys, responses)
+        for (key, chunk), state in zip(runs, states, strict=True):
+            self.add(key, job.finish, exponential.finish, *chunk, state)
+
+    def _scan(self, step: Any, keys: list[Any], arguments: list[tuple[Any, ...]]) -> list[Task]:
+        """Each chunk's result from `carried, result = step(carried, *arguments)`, done in turn."""
+        pairs: list[Any] = []
+        for k, key in enumerate(keys):
+            first = k - k % _STRIDE
+            carried = _part(pairs[first - 1], 0) if first else None
+            since = (List(*args) for args in arguments[first : k + 1])
+            pairs.append(self.add(key, _fold, step, carried, *since, step=step.__name__))
+        return [_part(pair, 1) for pair in pairs]
 
 
-def _part(pair: Any, index: int) -> Task | None:
-    """One of a scan's two results: 0 goes on to the next chunk, and 1 is for this one."""
-    return None if pair is None else Task(None, operator.getitem, pair, index)
+def _fold(step: Any, carried: Any, *arguments: list[Any]) -> tuple[Any, Any]:
+    for args in arguments:
+        carried, result = step(carried, *args)
+    return carried, result
+
+
+def _part(pair: Any, index: int) -> Task:
+    return Task(None, operator.getitem, pair, index)
