@@ -62,7 +62,9 @@ def draw(path: str) -> None:
 
 
 if __name__ == "__main__":
-    print(f"Window {WINDOW}, {fe.get_num_threads()} threads. A first run also compiles the kernels.")
+    print(
+        f"Window {WINDOW}, {fe.get_num_threads()} threads. A first run also compiles the kernels."
+    )
     rng = np.random.default_rng(0)
     race("1,000,000 points", 1000 + rng.standard_normal(10**6).cumsum() / 10)
     race("2,000 x 1,000 matrix", 1000 + rng.standard_normal((2000, 1000)).cumsum(axis=0))

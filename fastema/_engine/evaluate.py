@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastema._engine import schedule, threads
+from fastema._engine import schedule
 from fastema._engine.arrays import Cube, as_numbers, check_out, result_dtype, time_axis
 from fastema._engine.average import Array, Average, Request
 from fastema._engine.compute import compute
@@ -101,11 +101,7 @@ def evaluate(
             compute(averages[k], values, arranged, order, side, state)
             order.restore(arranged, target)
 
-        if x.size < schedule.THREADED <= x.size * len(averages):
-            threads.each(fill, len(averages))
-        else:
-            for k in range(len(averages)):
-                fill(k)
+        schedule.sweep(fill, len(averages), x.size)
 
     result = results if request.sweep else results[..., 0]
     if out is not None and not in_place:

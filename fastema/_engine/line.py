@@ -1,4 +1,4 @@
-"""One short, contiguous series, without the planning that would cost more than its arithmetic."""
+"""One contiguous series of floats, with as little work in Python as can be."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,11 @@ import numpy as np
 from fastema._engine import schedule
 from fastema._engine.arrays import FLOAT32, FLOAT64, allocate
 from fastema._engine.average import Array, Average, Request
+from fastema._engine.compute import compute
+from fastema._engine.order import Order
 from fastema._kernels.line import pusher, resumer, walker
+
+_AS_GIVEN = Order()
 
 
 def _longest(average: Average) -> int:
@@ -17,34 +21,38 @@ def _longest(average: Average) -> int:
     return schedule.FOLDED if average.folds_gaps else schedule.THREADED // average.cost
 
 
+def shortcut(request: Request, x: Array) -> Array | None:
+    """The result for a 1-D array, or None if it needs more of the engine."""
+    n, dtype, flags = len(x), x.dtype, x.flags
+    plain = n and (dtype is FLOAT64 or dtype is FLOAT32) and flags.aligned and flags.c_contiguous
+    if not plain or request.timed or request.init is not None:
+        return None
+    if not request.sweep:
+        out = allocate(n, dtype, x)
+        _prepared(request.members[0], dtype)(x, out)
+        return out
+    fills = [_prepared(average, dtype) for average in request.members]
+    results = allocate(n * len(fills), dtype, x).reshape(-1, n)
+    schedule.sweep(lambda k: fills[k](x, results[k]), len(fills), n)
+    return results.T
+
+
 @functools.lru_cache(512)
-def shortcut(request: Request, dtype: np.dtype[Any]) -> Callable[[Array], Array | None]:
-    """A function of a 1-D array of this dtype: the result, or None if it needs the engine."""
-    if (
-        request.sweep
-        or request.timed
-        or request.init is not None
-        or dtype not in (FLOAT64, FLOAT32)
-    ):
-        return lambda _: None
-    (average,) = request.members
-    run, p, slots, skips = average.kernel, average.settings, average.slots, average.skips
-    longest, fresh, reach = _longest(average), np.array(average.fresh), average.back + average.ahead
+def _prepared(average: Average, dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
+    p, slots, skips, longest = average.settings, average.slots, average.skips, _longest(average)
+    fresh, reach = np.array(average.fresh), average.back + average.ahead
     block = schedule.chain_block(reach, False) if average.chained else 0
     walk = None
 
-    def compute(x: Array) -> Array | None:
+    def fill(x: Array, out: Array) -> None:
         nonlocal walk
-        if not (0 < len(x) < longest and x.flags.aligned and x.flags.c_contiguous):
-            return None
-        if skips and np.isnan(x).any():
-            return None
-        walk = walk or walker(run, average.settings_type, dtype)
-        out = allocate(len(x), dtype, x)
-        walk(p, fresh.copy(), x, out, slots, reach, block)
-        return out
+        if len(x) >= longest or (skips and np.isnan(x).any()):
+            compute(average, x[None, :, None], out[None, :, None], _AS_GIVEN)
+        else:
+            walk = walk or walker(average.kernel, average.settings_type, dtype)
+            walk(p, fresh, x, out, slots, reach, block)
 
-    return compute
+    return fill
 
 
 class Line:
@@ -60,8 +68,10 @@ class Line:
         self._past = np.concatenate([[len(rows)], rows, np.empty(2 * average.back - len(rows))])
 
     @functools.cached_property
-    def _push(self) -> Callable[..., float]:
-        return pusher(self._average.kernel, self._average.settings_type)
+    def push(self) -> Callable[[float], float]:
+        """Takes in one value, and returns its result."""
+        bind = pusher(self._average.kernel, self._average.settings_type)
+        return bind(self._p, self._state, self._past, self._slots)
 
     @functools.cached_property
     def _resume(self) -> Callable[..., None]:
@@ -70,12 +80,9 @@ class Line:
     def takes(self, x: Array) -> bool:
         return 0 < len(x) < self._longest and x.flags.aligned and x.flags.c_contiguous
 
-    def push(self, value: float) -> float:
-        return self._push(self._p, self._state, self._past, value, self._slots, self._back)
-
     def extend(self, x: Array) -> Array:
         out = allocate(len(x), FLOAT64, x)
-        self._resume(self._p, self._state, self._past, x, out, self._slots, self._back)
+        self._resume(self._p, self._state, self._past, x, out, self._slots)
         return out
 
     def kept(self) -> Array:

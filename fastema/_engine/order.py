@@ -37,7 +37,10 @@ class Order(NamedTuple):
         """Space for the arranged results that are bound for `out`."""
         if self.places is None:
             return out
-        blank = allocate(out.size, out.dtype, out).reshape(out.shape)
+        # glibc hands freed memory back to the system once that is twice its largest block, and
+        # faulting it in again can take longer than the average. Pages never touched cost nothing.
+        size = out.size * (3 if out.nbytes < 10**7 else 1)
+        blank = allocate(size, out.dtype, out)[: out.size].reshape(out.shape)
         blank[:, : 0 if self.bounds is None else self.bounds[0]] = np.nan
         return blank
 

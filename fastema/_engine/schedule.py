@@ -20,7 +20,7 @@ from fastema._kernels.walks import folded, stacked, whole
 from fastema._kernels.window import CHUNK
 
 THREADED = 2**18  # work, in values, below which waking a thread costs more than it gains
-_TASK = 2**16  # values in a task: enough to hide the cost of starting it
+_TASK = 2**15  # values in a task: enough to hide the cost of starting it
 FOLDED = 2**15  # rows from which folding can pay
 _SHORT = 192  # rows up to which series are stacked, if there are as many of them
 _WIDE = 512  # neighbouring series that move down the rows together
@@ -70,7 +70,7 @@ def prepare(
     rows, series = stop - start, groups * outers * inners
     layouts = [x, side or x, out]
     adjacent = all(strides[2] == dtype.itemsize for dtype, strides in layouts)
-    across = adjacent and inners > 3 and side is None
+    across = adjacent and inners > 2 and side is None
     tracks = [
         (dtype, ACROSS if across else DENSE if strides[1] == dtype.itemsize else STRIDED)
         for dtype, strides in layouts
@@ -89,11 +89,17 @@ def prepare(
     unit = _up(reach + 1, LANES // lanes)  # a window's block
     work = values * average.cost
     task = (
-        values if work < THREADED else min(max(work // 64, _TASK), 64 * _TASK) // average.cost + 1
+        values if work < THREADED else min(max(work // 64, _TASK), 128 * _TASK) // average.cost + 1
     )
     batch, piece = min(inners, _WIDE), rows
     if groups == 1 and (inners > 1 or outers < 16):
-        least = max(task // batch, 8 * warm_up, min(16 * reach, 2 * _TASK), 2 * reach, LANES)
+        least = max(
+            task // batch,
+            (8 if series > 1 else 128 if gaps else 64) * warm_up,
+            min(16 * reach, 4 * _TASK),
+            2 * reach,
+            LANES,
+        )
         piece = min(_up(rows / max(rows // least & ~1, 1), LANES), rows)
     if piece == rows:
         batch = max(task * groups // rows, 16 * LANES if across else 1)
@@ -134,6 +140,15 @@ def prepare(
         values // 256 | 1 if foldable and average.folds_gaps and not fold else 0,
         stack,
     )
+
+
+def sweep(fill: Callable[[int], None], count: int, size: int) -> None:
+    """Fill `count` results of `size` values, side by side if each is too small to share out."""
+    if size < THREADED <= size * count:
+        threads.each(fill, count)
+    else:
+        for k in range(count):
+            fill(k)
 
 
 def run(

@@ -1,4 +1,7 @@
-"""Averages made of other averages. Steps pass one block at a time through scratch space."""
+"""Averages made of other averages. Steps pass one block at a time through scratch space.
+
+That space has room to spare, so loads from it need no checks.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -6,7 +9,7 @@ from typing import Any, NamedTuple
 from fastema._kernels.exponential import FIELDS, Decay, ema
 from fastema._kernels.jit import inline, routine
 from fastema._kernels.lanes import at_most, finite, recur, where
-from fastema._kernels.tracks import Rows, height, later, load, prefetch, spare, store
+from fastema._kernels.tracks import Rows, height, later, load, load_inside, prefetch, spare, store
 from fastema._kernels.window import SLOTS, Window, sma, wma
 
 ALL_SLOTS = SLOTS + 3  # the steps' own, then the chain's
@@ -33,9 +36,9 @@ def cascade(
         source, target = spare(x, scratch, k, start, stop), spare(x, scratch, k + 1, start, stop)
         ema(p.decay, later(memory, (k + 1) * FIELDS), source, source, target, start, stop, scratch)
     for i in range(start, stop, height(x)):
-        total = last = load(spare(x, scratch, 0, start, stop), i)
+        total = last = load_inside(spare(x, scratch, 0, start, stop), i)
         for k, gain in enumerate(p.gains):
-            smoother = load(spare(x, scratch, k + 1, start, stop), i)
+            smoother = load_inside(spare(x, scratch, k + 1, start, stop), i)
             total, last = total + gain * (smoother - last), smoother
         prefetch(out, i)
         store(out, i, total)
@@ -90,7 +93,7 @@ def hma(
     wma(half, memory, x, x, fast, fast.first, stop, scratch)
     wma(full, memory, x, x, slow, fast.first, stop, scratch)
     for i in range(fast.first, stop, height(x)):
-        store(fast, i, 2.0 * load(fast, i) - load(slow, i))
+        store(fast, i, 2.0 * load_inside(fast, i) - load_inside(slow, i))
     wma(root, memory, fast, fast, out, start, stop, scratch)
 
 
@@ -110,8 +113,8 @@ def vwma(
     sma(p, memory, volume, volume, volumes, start, stop, scratch)
     for i in range(start, stop, height(x)):
         prefetch(out, i)
-        total = load(volumes, i)
-        store(out, i, where(total == 0, math.nan, load(values, i) / total))
+        total = load_inside(volumes, i)
+        store(out, i, where(total == 0, math.nan, load_inside(values, i) / total))
 
 
 class Adaptive(NamedTuple):
@@ -132,7 +135,7 @@ def kama(
     sma(p.window, memory, moves, moves, means, start, stop, scratch)
     mean = load(memory, 0)
     for i in range(start, stop, height(x)):
-        values, path = load(x, i), load(means, i) * rows
+        values, path = load(x, i), load_inside(means, i) * rows
         efficiency = at_most(abs(values - load(x, i - rows)) / path, 1.0)  # 1 where flat: 0 / 0
         root = p.slow + efficiency * (p.fast - p.slow)
         alpha = where(finite(path), root * root, 1.0)  # until there is a path, follow the values

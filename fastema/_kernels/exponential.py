@@ -49,7 +49,7 @@ State = tuple[Vector, Vector, Vector, Vector, Vector]
 
 _SMALLEST_NORMAL = 2.3e-308
 _SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
-_RUN = 64  # vectors between two checks for denormals
+_RUN = 64  # vectors between two checks for denormals, which are slow
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
 
 
@@ -94,21 +94,24 @@ def fresh(p: Decay, init: float) -> tuple[float, ...]:
 
 
 @inline
-def step(p: Decay, state: State, x: Vector, live: Vector, decay: Any, alpha: Any) -> Any:
+def step(
+    p: Decay, state: State, x: Vector, live: Vector, decay: Any, alpha: Any, started: bool
+) -> Any:
     """Take in the `live` rows of `x`. Return their results and the new state.
 
     The mean moves as keep * mean + share * x, with both factors positive and found separately, so
-    nothing cancels however uneven they are.
+    nothing cancels however uneven they are. With `started`, all series have had `least` values.
     """
     mean, weight, held, count, wild = state
-    here = (x == x) & live
-    if some(count == 0):  # the first result is the first value itself
-        held = where(held == held, held, hold_back(here, x, held)[1])
-    counts, count = accumulate(where(here, 1.0, 0.0), count)
-    running = (counts > p.seed) | (~here & (counts >= max(p.seed, 1.0)))
+    here, counts = (x == x) & live, count
+    if not started:
+        if some(count == 0):  # the first result is the first value itself
+            held = where(held == held, held, hold_back(here, x, held)[1])
+        counts, count = accumulate(where(here, 1.0, 0.0), count)
+    running = (counts > p.seed) | (~here & (counts >= max(p.seed, 1.0))) | started
     kept = where(running & (here | (live & p.ages)), decay, 1.0)
     new = where(here, where(running & (not p.adjust), alpha, 1.0), 0.0)
-    restart = here & (counts >= p.seed) & (not p.adjust)
+    restart = here & ((counts >= p.seed) | started) & (not p.adjust)
     weights, weight_after = recur(where(restart, 0.0, kept), where(restart, 1.0, new), weight)
 
     # In a long gap the weight stops at a floor and the mean fades in its place, so that the
@@ -127,7 +130,7 @@ def step(p: Decay, state: State, x: Vector, live: Vector, decay: Any, alpha: Any
     moved = here & onward(here & (x != held))
     results, held = hold(moved, where(p.decay == 0, x, means + wilds), held)
     state = mean, at_least(weight_after, p.floor), held, count, wild
-    return where(counts >= p.least, results, math.nan), state
+    return where((counts >= p.least) | started, results, math.nan), state
 
 
 @inline
@@ -168,49 +171,85 @@ def _fade(halflives: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def _textbook(
-    p: Decay, state: State, x: Rows, gaps: Rows, out: Rows, i: int, stop: int, timed: bool
+def _plainly(
+    p: Decay,
+    state: State,
+    x: Rows,
+    gaps: Rows,
+    out: Rows,
+    i: int,
+    stop: int,
+    timed: bool,
+    settled: bool,
+    watch: bool,
 ) -> Any:
-    """Take in rows from `i` while `step` comes down to the plain recurrence, which is far quicker.
+    """Run the textbook recurrence while values are finite. Return the row reached and the state.
 
-    That is past the start, and while values are finite. Return the row reached and the state.
+    Unless the weight has `settled`, it runs on sums. With `watch`, flat series are kept exact.
     """
     keep_loops()
-    rows, values = height(x), load(x, i)
     mean, weight, held, count, wild = state
-    mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)  # denormals are slow
-    settled = not (timed and p.adjust) and not some(used(x) & (abs(weight - p.level) > p.slack))
-    ready = not some(used(x) & ~((count >= p.least) & finite(values)))
-    if ready and (settled or p.adjust) and p.decay >= _SLIGHT:
-        total, results, flat = mean * weight, held, first(values) == held
-        watch = some(flat & used(x))
-        while i + rows <= stop:
-            prefetch(x, i)
-            values = load_inside(x, i)
-            decay, alpha = filled(x, p.decay), filled(x, p.alpha)
-            if timed:
-                passed = load_inside(gaps, i) * p.alpha
-                if some(passed > _FORGOTTEN):
-                    break
-                decay, alpha = _fade(passed)
-            if some(~finite(values)):
+    rows, total, results, flat = height(x), mean * weight, held, first(load(x, i)) == held
+    while i + rows <= stop:
+        prefetch(x, i)
+        values = load_inside(x, i)
+        decay, alpha = filled(x, p.decay), filled(x, p.alpha)
+        if timed:
+            passed = load_inside(gaps, i) * p.alpha
+            if some(passed > _FORGOTTEN):
                 break
-            if settled:
-                results, mean = recur(decay, alpha * values, mean)
-            else:
-                totals, total = recur(decay, values, total)
-                weights, weight = recur(decay, filled(x, 1.0), weight)
-                results, mean = totals / weights, total / weight
-            results += wild
-            if watch:
-                moved = onward(values != held)
-                results = where(flat & ~moved, held, results)
-                stop = i if some(flat & moved) else stop
-            prefetch(out, i)
-            store(out, i, results)
-            i += rows
-        held = last(results)
-    return i, (mean, weight, held, count, wild)
+            decay, alpha = _fade(passed)
+        if some(~finite(values)):
+            break
+        if settled:
+            results, mean = recur(decay, alpha * values, mean)
+        else:
+            totals, total = recur(decay, values, total)
+            weights, weight = recur(decay, filled(x, 1.0), weight)
+            results, mean = totals / weights, total / weight
+        results += wild
+        if watch:
+            moved = onward(values != held)
+            results = where(flat & ~moved, held, results)
+            stop = i if some(flat & moved) else stop
+        prefetch(out, i)
+        store(out, i, results)
+        i += rows
+    return i, (mean, weight, last(results), count, wild)
+
+
+@inline
+def _quickly(
+    p: Decay, state: State, x: Rows, gaps: Rows, out: Rows, i: int, stop: int, timed: bool
+) -> Any:
+    """Take in any rows from `i` on which `step` comes down to `_plainly`, which is far quicker."""
+    mean, weight, held, count, wild = state
+    state = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean), weight, held, count, wild
+    values = load(x, i)
+    if p.decay < _SLIGHT or some(used(x) & ~((count >= p.least) & finite(values))):
+        return i, state
+    settled = not (timed and p.adjust) and not some(used(x) & (abs(weight - p.level) > p.slack))
+    watch = some(used(x) & (first(values) == held))
+    if settled and not watch:  # the usual case gets a loop of its own
+        return _plainly(p, state, x, gaps, out, i, stop, timed, True, False)
+    if settled or p.adjust:
+        return _plainly(p, state, x, gaps, out, i, stop, timed, settled, watch)
+    return i, state
+
+
+@inline
+def _stepwise(p: Decay, state: State, x: Rows, out: Rows, i: int, stop: int, started: bool) -> Any:
+    """Take `step`s until gaps seem to be over. Return the row reached and the state."""
+    keep_loops()
+    rows, steps = 1 if 0 < p.decay < _SLIGHT else height(x), 1
+    while steps and i < stop:
+        prefetch(x, i)
+        prefetch(out, i)
+        values, live = load(x, i), (offsets(x) < min(rows, stop - i)) | (height(x) == 1)
+        results, state = step(p, state, values, live, p.decay, p.alpha, started)
+        store(out, i, results)
+        i, steps = min(i + rows, stop), 16 if some(values != values) else steps - 1
+    return i, state
 
 
 @routine
@@ -219,19 +258,14 @@ def ema(
 ) -> None:
     """The EMA over evenly spaced rows."""
     keep_loops()
-    rows = 1 if 0 < p.decay < _SLIGHT else height(x)
     state, i = read(memory), start
     while i < stop:
         begin, end = i, min(i + _RUN * height(x), stop)
-        i, state = _textbook(p, state, x, x, out, i, end, False)
-        steps = int(i == begin)
-        while steps and i < end:
-            prefetch(x, i)
-            prefetch(out, i)
-            values, live = load(x, i), offsets(x) < min(rows, stop - i)
-            results, state = step(p, state, values, live, p.decay, p.alpha)
-            store(out, i, results)
-            i, steps = i + rows, 8 if some(values != values) else steps - 1  # gaps come in crowds
+        i, state = _quickly(p, state, x, x, out, i, end, False)
+        if i == begin and some(used(x) & (state[COUNT] < p.least)):
+            i, state = _stepwise(p, state, x, out, i, end, False)
+        elif i == begin:
+            i, state = _stepwise(p, state, x, out, i, end, True)
     write(p, memory, state)
 
 
@@ -246,7 +280,7 @@ def ema_timed(
     while i < stop:
         if not some(pending > 0):
             begin = i
-            i, state = _textbook(p, state, x, gaps, out, i, min(i + _RUN * rows, stop), True)
+            i, state = _quickly(p, state, x, gaps, out, i, min(i + _RUN * rows, stop), True)
             if i > begin:
                 rows = height(x)
                 continue
@@ -266,7 +300,9 @@ def ema_timed(
                 mean, excess = mean * _fade(part)[0], excess - part
         mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)
         decay, alpha = _fade(at_most(passed, _FORGOTTEN))
-        results, state = step(p, (mean, weight, held, count, wild), values, live, decay, alpha)
+        results, state = step(
+            p, (mean, weight, held, count, wild), values, live, decay, alpha, False
+        )
         store(out, i, results)
         i, rows, pending = i + rows, height(x), waited
     write(p, memory, state)

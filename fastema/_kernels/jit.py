@@ -41,7 +41,7 @@ def _sources() -> bytes:
 
 
 def build(
-    function: Callable[..., Any], *arguments: Any, variant: object = "", nogil: bool = True
+    function: Callable[..., Any], *arguments: Any, variant: object = "", **options: bool
 ) -> Callable[..., Any]:
     """Compile `function` for these Numba argument types, or load it from the disk cache.
 
@@ -52,12 +52,12 @@ def build(
     at once. So each build gets a name, and with it a cache file, of its own, which also changes
     with any source in this package.
     """
-    label = f"{variant} {arguments} {nogil} {numba.config.BOUNDSCHECK}"
+    label = f"{variant} {arguments} {options} {numba.config.BOUNDSCHECK}"
     digest = hashlib.sha256(_sources() + label.encode()).hexdigest()[:16]
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest}"
     with global_compiler_lock:
-        dispatcher = numba.njit(nogil=nogil, **OPTIONS)(named)
+        dispatcher = numba.njit(**{"nogil": True, **OPTIONS, **options})(named)
         with contextlib.suppress(RuntimeError):  # no folder is writable
             dispatcher.enable_caching()
         _built.append(dispatcher)

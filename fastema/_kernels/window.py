@@ -202,8 +202,8 @@ def _slide(
             store(out, start, filled(x, math.nan))
             end = start + rows
         elif not complete or (wary and _has_gap(x, start - p.back, end + p.ahead)):
-            for mode in _COUNTS, _PRESENT:
-                _sums(p, x, out, start, end, scratch, linear, max(mode, _COUNTS), anew, rest)
+            _sums(p, x, out, start, end, scratch, linear, _COUNTS, anew, rest)
+            _sums(p, x, out, start, end, scratch, linear, _PRESENT, anew, rest)
         elif anew:
             _sums(p, x, out, start, end, scratch, linear, _COMPLETE, True, rest)
         else:
