@@ -12,8 +12,8 @@ test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/.lint
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
+	$(BIN)/ruff check . benchmarks/gate
+	$(BIN)/ruff format --check . benchmarks/gate
 	$(BIN)/mypy
 
 docs: $(VENV)/.docs
