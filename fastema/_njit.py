@@ -39,7 +39,9 @@ def _require_series(x: Any, min_periods: Any, **flags: Any) -> None:
 
 
 @allocating
-def _run(kernel: Any, p: Any, x: Any, state: Any, reach: int) -> Any:
+def _run(kernel: Any, p: Any, x: Any, axis: int, state: Any, reach: int) -> Any:
+    if axis != 0 and axis != -1:
+        raise ValueError("axis must be 0 or -1 for x of one dimension")
     out = np.empty(len(x), x.dtype)
     walk(kernel, p, state, np.ascontiguousarray(x), out, window.SLOTS, reach, 0)
     return out
@@ -69,20 +71,41 @@ _sma, _wma = window.sma, window.wma  # `window` is also the name of an argument
 
 
 @overload(averages.sma, **_compiled)
-def _overload_sma(x: Any, window: Any, min_periods: Any = None, center: Any = False) -> Any:
+def _overload_sma(
+    x: Any,
+    window: Any,
+    min_periods: Any = None,
+    center: Any = False,
+    closed: Any = "right",
+    axis: Any = 0,
+) -> Any:
     _require_series(x, min_periods, center=center)
     _require("window", window, _NUMBER, "a number")
 
-    def sma(x: Any, window: Any, min_periods: Any = None, center: Any = False) -> Any:
+    def sma(
+        x: Any,
+        window: Any,
+        min_periods: Any = None,
+        center: Any = False,
+        closed: Any = "right",
+        axis: Any = 0,
+    ) -> Any:
+        if closed != "right":
+            raise ValueError("closed needs a duration as the window, which njit does not support")
         p = _window(window, min_periods, center)
-        return _run(_sma, p, x, np.empty(0), p.back + p.ahead)
+        return _run(_sma, p, x, axis, np.empty(0), p.back + p.ahead)
 
     return sma
 
 
 @overload(averages.wma, **_compiled)
 def _overload_wma(
-    x: Any, window: Any = None, weights: Any = None, min_periods: Any = None, center: Any = False
+    x: Any,
+    window: Any = None,
+    weights: Any = None,
+    min_periods: Any = None,
+    center: Any = False,
+    axis: Any = 0,
 ) -> Any:
     _require_series(x, min_periods, center=center)
     _require("window", window, _NUMBER, "a number")
@@ -95,9 +118,10 @@ def _overload_wma(
         weights: Any = None,
         min_periods: Any = None,
         center: Any = False,
+        axis: Any = 0,
     ) -> Any:
         p = _window(window, min_periods, center)
-        return _run(_wma, p, x, np.empty(0), p.back + p.ahead)
+        return _run(_wma, p, x, axis, np.empty(0), p.back + p.ahead)
 
     def weighted(
         x: Any,
@@ -105,12 +129,13 @@ def _overload_wma(
         weights: Any = None,
         min_periods: Any = None,
         center: Any = False,
+        axis: Any = 0,
     ) -> Any:
         if not len(weights):
             raise ValueError("weights must not be empty")
         p = _window(len(weights), min_periods, center)
         taps = convolution.taps_of(np.asarray(weights).astype(np.float64), p.back, p.ahead, p.least)
-        return _run(convolution.convolve, taps, x, np.empty(0), 0)
+        return _run(convolution.convolve, taps, x, axis, np.empty(0), 0)
 
     return linear if _given(window) else weighted
 
@@ -127,6 +152,7 @@ def _overload_ema(
     init: Any = None,
     ignore_na: Any = False,
     min_periods: Any = None,
+    axis: Any = 0,
 ) -> Any:
     _require_series(x, min_periods, adjust=adjust, ignore_na=ignore_na)
     _require("init", init, (*_NUMBER, types.UnicodeType, types.StringLiteral), "'sma' or a number")
@@ -136,6 +162,7 @@ def _overload_ema(
     kind = [*map(_given, forms)].index(True)
     _require(smoothing.NAMES[kind], forms[kind], _NUMBER, "a number")
     complaint = f"{smoothing.NAMES[kind]} must be {smoothing.RANGES[kind]}"
+    complaint += "; for a fraction, write alpha=" * (kind == smoothing.SPAN)
     numeric = isinstance(init, _NUMBER)
     seeded = _given(init) and not numeric
 
@@ -150,6 +177,7 @@ def _overload_ema(
         init: Any = None,
         ignore_na: Any = False,
         min_periods: Any = None,
+        axis: Any = 0,
     ) -> Any:
         value = float((span, alpha, decay, com, halflife)[kind])
         if not smoothing.valid(kind, value):
@@ -162,6 +190,6 @@ def _overload_ema(
             raise ValueError("init must be 'sma' or a finite number")
         least = _least(min_periods, 1)
         p = exponential.evenly(kind, value, adjusted, seeded, start, not ignore_na, least)
-        return _run(exponential.ema, p, x, np.array(exponential.fresh(p, start)), 0)
+        return _run(exponential.ema, p, x, axis, np.array(exponential.fresh(p, start)), 0)
 
     return ema

@@ -3,7 +3,7 @@ import oracle
 import pandas as pd
 import pytest
 import talib
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from samples import hostile, inf, layouts, nan, prices, series
 
@@ -85,6 +85,14 @@ def test_an_infinity_stays(missing):
     assert np.isfinite(got[10:1000]).all()
     assert (got[1000:300_001] == inf).all()
     assert np.isnan(got[300_001:]).all()
+
+
+@given(series, st.sampled_from(STARTS))
+@example(np.array([inf, -inf, 1, 2, 3, 4]), {})
+def test_columns_do_not_disturb_each_other(x, start):
+    columns = [x, x * nan, x[::-1], np.zeros(len(x)), np.roll(x, 3)]
+    for got, column in zip(fe.ema(np.stack(columns, 1), 3, **start).T, columns, strict=True):
+        oracle.check(got, oracle.ema(column, 3, **start))
 
 
 @pytest.mark.parametrize("value", [0.1, -7e200, 1 / 3, 5e-320, 0.0])

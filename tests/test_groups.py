@@ -289,3 +289,13 @@ for name in "pandas", "polars", "xarray":
     assert text.startswith("[1. 5. 2.]")
     for name in "pandas", "polars", "xarray":
         assert f'pip install "fastema[{name}]"' in text
+
+
+@pytest.mark.parametrize("name", ["sma", "ema"])
+@pytest.mark.parametrize(("shape", "keyed"), [((200, 20), 19), ((200, 20), 2), ((2**19,), 486_728)])
+def test_one_key_beside_missing_ones(name, shape, keyed):
+    x, by = prices(*shape), np.where(np.arange(shape[-1]) < keyed, 0, np.nan)
+    got = getattr(fe, name)(x, 20 if len(shape) == 1 else 2, by=by, axis=-1)
+    expected = getattr(fe, name)(x[..., :keyed], 20 if len(shape) == 1 else 2, axis=-1)
+    np.testing.assert_allclose(got[..., :keyed], expected, rtol=1e-12)
+    assert np.isnan(got[..., keyed:]).all()

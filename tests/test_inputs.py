@@ -137,6 +137,19 @@ def test_whole_numbers_of_any_type(window):
     assert fe.sma([1, 2, 6], window)[-1] == 3
 
 
+def test_an_argument_that_changes_is_read_again():
+    class Weights:  # hashable and mutable, as a tensor is
+        values = (1, 1)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(self.values)
+
+    weights = Weights()
+    assert fe.wma([3, 6], weights=weights)[1] == 4.5
+    weights.values = 1, 2
+    assert fe.wma([3, 6], weights=weights)[1] == 5
+
+
 X = np.arange(4.0)
 
 
@@ -147,6 +160,8 @@ X = np.arange(4.0)
         (TypeError, "text", "sma", ["1"], {"window": 1}),
         (TypeError, "'1'", "sma", [None, "1"], {"window": 1}),
         (TypeError, "dates", "sma", X.astype("M8[s]"), {"window": 1}),
+        (ValueError, "x must.*fit a float", "sma", [10**400], {"window": 1}),
+        (ValueError, "init.*equal length", "ema", X, {"span": 2, "init": [[1], [1, 2]]}),
         (TypeError, "dict", "sma", {"a": 1}, {"window": 1}),
         (ValueError, "equal length", "sma", [[1], [1, 2]], {"window": 1}),
         (ValueError, "at least one dimension", "sma", 3.0, {"window": 1}),

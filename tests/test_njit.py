@@ -10,7 +10,7 @@ import fastema as fe
 @numba.njit
 def emas(x):
     return (
-        fe.ema(x, 20),
+        fe.ema(x, 20, axis=0),
         fe.ema(x, alpha=0.3, adjust=False, ignore_na=True, min_periods=3),
         fe.ema(x, halflife=4, init="sma"),
         fe.ema(x, decay=0.9, init=2),
@@ -20,7 +20,7 @@ def emas(x):
 @numba.njit
 def windows(x, window):
     return (
-        fe.sma(x, window),
+        fe.sma(x, window, closed="right", axis=-1),
         fe.sma(x, window, min_periods=1, center=True),
         fe.wma(x, window, min_periods=2),
         fe.wma(x, weights=np.array([1, 0, 3])),
@@ -60,7 +60,7 @@ def test_errors_name_the_argument():
     x = prices(20)[::2]
     with pytest.raises(ValueError, match="window must be"):
         windows(x, 0)
-    with pytest.raises(ValueError, match="span must be"):
+    with pytest.raises(ValueError, match=r"span must be.*alpha="):
         numba.njit(lambda x: fe.ema(x, 0.1))(x)
     with pytest.raises(numba.TypingError, match="one-dimensional float array"):
         emas(prices(3, 3))

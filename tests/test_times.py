@@ -259,3 +259,7 @@ def test_bad_times(window, times, error, words):
 def test_options_that_times_rule_out(options, words):
     with pytest.raises(ValueError, match=words):
         fe.ema([1, 2], times=[0, 1], **options)
+
+
+def test_an_infinity_with_no_weight_is_hidden():
+    assert fe.ema([1, np.inf, 2], halflife=1, times=[0, 0, 1], adjust=False).tolist() == [1, 1, 1.5]

@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Callable
+from datetime import timedelta
 from fractions import Fraction
+from numbers import Number
+from types import FunctionType, NoneType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,17 +18,20 @@ T = TypeVar("T")
 
 LONGEST = 2**53  # more rows than any array has
 
+# Not tensors, which can change, nor tuples, where (1, True) would pass for (1, 1).
+_FIXED = (NoneType, Number, np.bool_, str, bytes, range, timedelta, FunctionType)
+
 
 def remembered(function: Callable[..., T]) -> Callable[..., T]:
-    """Cache results by positional arguments, if those can be hashed.
+    """Cache results by positional arguments, if those are plain values.
 
     Besides saving the checks, that gives the engine the same description to find its plans under.
     """
 
     @functools.lru_cache(1024, typed=True)
     def cached(*args: Any) -> T:
-        if tuple in map(type, args):
-            raise TypeError  # (1, True) would pass for (1, 1)
+        if not all(isinstance(arg, _FIXED) for arg in args):
+            raise TypeError
         return function(*args)
 
     def call(*args: Any) -> T:

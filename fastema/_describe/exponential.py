@@ -74,7 +74,7 @@ def _start(init: Any) -> tuple[float | str, Array | None]:
         if init != "sma":
             raise ValueError(f"init must be {expected}, got {init!r}")
         return init, None
-    if np.ndim(init) == 0 and not isinstance(init, np.ndarray):
+    if np.isscalar(init):
         return _checks.real("init", init, math.isfinite, expected), None
     starts = as_numbers(init, "init").astype(np.float64)
     if not np.isfinite(starts).all():

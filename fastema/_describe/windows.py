@@ -92,7 +92,7 @@ def wma(length: Any, weights: Any, min_periods: Any, center: Any) -> Request:
         got = "neither" if length is None else "both"
         raise TypeError(f"give exactly one of window (linear weights) and weights, got {got}")
     if weights is None:
-        if not isinstance(length, range) and np.ndim(length):
+        if isinstance(length, list | tuple) or (not isinstance(length, range) and np.ndim(length)):
             raise TypeError(
                 f"window cannot be a {type(length).__name__}, which could mean weights: write "
                 "weights=[...] for those, or window=range(...) to sweep over windows"

@@ -33,7 +33,12 @@ def _number(value: Any, name: str) -> float:
     if isinstance(value, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(
         value, np.timedelta64
     ):
-        return float(value)
+        try:
+            return float(value)
+        except OverflowError:
+            raise ValueError(
+                f"{name} must hold numbers that fit a float, got one over 1e308"
+            ) from None
     if np.ndim(value) == 0 and is_missing(value):
         return math.nan
     raise TypeError(f"{name} must hold real numbers, got {value!r} ({type(value).__name__})")

@@ -21,9 +21,13 @@ def gaps_in(times: Times, bounds: Array | None) -> Array:
     return gaps[:-1]
 
 
-def _roughly(ticks: float, pace: float, most: int) -> int:
-    """The rows in a duration, as a power of two so that plans can be used again."""
-    return 1 << int(ticks / pace if ticks < pace * most else most).bit_length()
+def _rows_within(ticks: float, times: Times) -> int:
+    """About the most rows in a duration, as a power of two so that plans can be used again."""
+    step = len(times.ticks) // 1024 + 1
+    sample = times.ticks[::step].astype(np.float64)
+    with np.errstate(over="ignore"):
+        behind = np.arange(len(sample)) - np.searchsorted(sample, sample - ticks)
+    return 1 << (step * (max(int(behind.max()), 0) + 1)).bit_length()
 
 
 @functools.lru_cache(256)
@@ -47,14 +51,13 @@ def compute(
     if order.bounds is not None and order.bounds[0] == order.bounds[-1]:
         return state  # no row has a key
     if order.times is not None:
-        ticks, low, high = order.times.unsigned, order.times.ticks[0], order.times.ticks[-1]
-        pace = abs(float(high) - float(low)) / len(ticks)
+        ticks = order.times.unsigned
         if average.kernel is exponential.ema_timed:
             ticks = gaps_in(order.times, order.bounds) if side is None else side
-            rows = _roughly(64 / average.settings.alpha, pace, len(ticks))
+            rows = _rows_within(64 / average.settings.alpha, order.times)
             average = _sized(average, 0, rows + average.forgets)
         else:
-            average = _sized(average, _roughly(float(average.settings.back), pace, len(ticks)), 0)
+            average = _sized(average, _rows_within(float(average.settings.back), order.times), 0)
         side = np.broadcast_to(ticks[None, :, None], x.shape)
     elif average.skips and _has_gap(x):
         _skipping(average, x, out, order)

@@ -165,6 +165,9 @@ def run(
     `bounds` holds the rows at which groups start, and the end. Given a `state` of shape
     (fields, series) to start from, this returns the state after the last row.
     """
+    if bounds is not None and len(bounds) == 2:  # plans for one group take it for the whole array
+        keyed = np.s_[:, bounds[0] : bounds[1]]
+        x, out, side, bounds = x[keyed], out[keyed], None if side is None else side[keyed], None
     problem = (
         average,
         x.shape,

@@ -106,7 +106,7 @@ def step(
     here, counts = (x == x) & live, count
     if not started:
         if some(count == 0):  # the first result is the first value itself
-            held = where(held == held, held, hold_back(here, x, held)[1])
+            held = where((held == held) | (count > 0), held, hold_back(here, x, held)[1])
         counts, count = accumulate(where(here, 1.0, 0.0), count)
     running = (counts > p.seed) | (~here & (counts >= max(p.seed, 1.0))) | started
     kept = where(running & (here | (live & p.ages)), decay, 1.0)
@@ -124,7 +124,7 @@ def step(
     means, mean = recur(keep, where(tame, new * scale * x, 0.0), mean)
     wilds = wild
     if some(here & ~tame):
-        wilds, wild = accumulate(where(here & ~tame, x, 0.0), wild)
+        wilds, wild = accumulate(where(~tame & (new > 0), x, 0.0), wild)
 
     # A value equal to the last result cannot move it, so flat data stays exactly flat.
     moved = here & onward(here & (x != held))
