@@ -45,10 +45,10 @@ jobs:
           python-version: ${{ matrix.python }}
       - if: runner.os == 'Windows'
         run: choco install make --no-progress
-      - name: Install the tests' packages, and PyTorch for the CPU
+      - name: Install the tests' packages, and PyTorch
         env:
           BIN: ${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}
         run: |
           make .venv/.test
-          ".venv/$BIN/python" -m pip install torch --index-url https://download.pytorch.org/whl/cpu
+          ".venv/$BIN/python" -m pip install torch
       - run: make test

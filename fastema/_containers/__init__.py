@@ -48,8 +48,8 @@ def apply(
     volume: Any = None,
 ) -> Any:
     """Compute a request on any supported container."""
-    if type(x) is np.ndarray and by is times is out is volume is None and x.ndim == 1:
-        short = shortcut(request, x) if type(axis) is int and axis in (0, -1) else None
+    if type(x) is np.ndarray and by is times is out is volume is None and type(axis) is int:
+        short = shortcut(request, x, axis)
         if short is not None:
             return short
     adapter = adapter_of(x)

@@ -1,4 +1,4 @@
-"""One contiguous series of floats, with as little work in Python as can be."""
+"""Contiguous floats, with as little work in Python as can be."""
 
 import functools
 from collections.abc import Callable
@@ -21,11 +21,18 @@ def _longest(average: Average) -> int:
     return schedule.FOLDED if average.folds_gaps else schedule.THREADED // average.cost
 
 
-def shortcut(request: Request, x: Array) -> Array | None:
-    """The result for a 1-D array, or None if it needs more of the engine."""
-    n, dtype, flags = len(x), x.dtype, x.flags
-    plain = n and (dtype is FLOAT64 or dtype is FLOAT32) and flags.aligned and flags.c_contiguous
+def shortcut(request: Request, x: Array, axis: int) -> Array | None:
+    """The result for a contiguous vector or matrix, or None if it needs more of the engine."""
+    n, dtype, flags = x.size, x.dtype, x.flags
+    plain = n and (dtype is FLOAT64 or dtype is FLOAT32) and flags.aligned and flags.forc
     if not plain or request.timed or request.init is not None:
+        return None
+    if x.ndim == 2 and axis == 0 and not request.sweep:
+        out = allocate(n, dtype, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
+        cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
+        compute(request.members[0], *cubes, _AS_GIVEN)
+        return out
+    if x.ndim != 1 or axis not in (0, -1):
         return None
     if not request.sweep:
         out = allocate(n, dtype, x)

@@ -48,6 +48,12 @@ def _up(value: float, unit: int) -> int:
     return -(-math.ceil(value) // unit) * unit
 
 
+def _task(values: int, cost: int) -> int:
+    """The values in a task. Large jobs get larger ones, up to a size that Ctrl-C can wait for."""
+    work = values * cost
+    return values if work < THREADED else min(max(work // 64, _TASK), 128 * _TASK) // cost + 1
+
+
 def chain_block(reach: int, across: bool) -> int:
     """The rows that a chain takes at a time: few enough to stay in the cache between its steps."""
     return _up(max(64 if across else 512, 4 * reach), LANES)
@@ -78,44 +84,33 @@ def prepare(
     reach = min(average.back, length) + min(average.ahead, length)
     warm_up = _up(min(average.forgets, rows), LANES)
     values = outers * rows * inners
+    turnable = side is None and not across
     packed = all(strides[:2] == (length * d.itemsize, d.itemsize) for d, strides in layouts)
-    plain = side is None and not across
-    stack = (
-        plain and packed and inners == groups == 1 and LANES <= rows == length <= _SHORT <= outers
-    )
+    short = LANES <= rows == length <= _SHORT <= outers
+    stack = turnable and packed and short and inners == groups == 1
     lanes = LANES if across or stack else 1
 
-    # Long series are cut into pieces, unless there are enough of them to share out whole.
-    unit = _up(reach + 1, LANES // lanes)  # a window's block
-    work = values * average.cost
-    task = (
-        values if work < THREADED else min(max(work // 64, _TASK), 128 * _TASK) // average.cost + 1
-    )
-    batch, piece = min(inners, _WIDE), rows
+    # Long series are cut into pieces, unless there are enough of them to share out whole. A piece
+    # must be long beside the rows that it reads before its first result.
+    task, batch, piece = _task(values, average.cost), min(inners, _WIDE), rows
     if groups == 1 and (inners > 1 or outers < 16):
-        least = max(
-            task // batch,
-            (8 if series > 1 else 128 if gaps else 64) * warm_up,
-            min(16 * reach, 4 * _TASK),
-            2 * reach,
-            LANES,
-        )
-        piece = min(_up(rows / max(rows // least & ~1, 1), LANES), rows)
+        warm_ups = 8 if series > 1 else 128 if gaps else 64
+        least = max(task // batch, warm_ups * warm_up, min(16 * reach, 4 * _TASK), 2 * reach, LANES)
+        piece = min(_up(rows / max(rows // least & ~1, 1), LANES), rows)  # an even number of them
     if piece == rows:
         batch = max(task * groups // rows, 16 * LANES if across else 1)
-        batch = -(-series // -(-series // batch))  # even shares
+        batch = -(-series // -(-series // batch))  # in equal shares
     batch = min(_up(batch, lanes), series)
 
     # Neighbouring columns share cache lines, so they take turns; but each turn visits every group.
-    block = chain_block(reach, lanes > 1) if average.chained else 0
-    band = (
-        piece
-        if inners == 1 or groups > 16 or average.unbounded
-        else _up(max(16, 2**11 // inners, block) if across else 2**14, unit)
-    )
-    foldable = plain and min(band, rows // groups) >= max(32 * warm_up, FOLDED // 2)
+    block, band = chain_block(reach, lanes > 1) if average.chained else 0, piece
+    if inners > 1 and groups <= 16 and not average.unbounded:
+        turn = max(16, 2**11 // inners, block) if across else 2**14
+        band = _up(turn, _up(reach + 1, LANES // lanes))  # in whole windows
+
+    foldable = turnable and min(band, rows // groups) >= max(32 * warm_up, FOLDED // 2)
     fold = foldable and gaps
-    room = (reach + (min(block, rows) if not stack else rows)) * lanes + (CHUNK + 4) * LANES
+    room = (reach + (rows if stack else min(block, rows))) * lanes + (CHUNK + 4) * LANES
     plan = Plan(
         series=series,
         batch=batch,

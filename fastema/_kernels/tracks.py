@@ -1,7 +1,7 @@
 """A *track* is a kernel's view of one series, or of up to eight neighbours, in any dtype.
 
 It covers rows `first` to `end`. `load` gives NaN for other rows and `store` drops them, so a kernel
-needs no code for the edges and never touches memory outside an array.
+needs no code for the edges. The functions that skip this check say so.
 """
 
 import math
