@@ -94,7 +94,7 @@ def prepare(
     # must be long beside the rows that it reads before its first result.
     task, batch, piece = _task(values, average.cost), min(inners, _WIDE), rows
     if groups == 1 and (inners > 1 or outers < 16):
-        warm_ups = 8 if series > 1 else 128 if gaps else 64
+        warm_ups = 8 if series > 1 else 128 if gaps else 16
         least = max(task // batch, warm_ups * warm_up, min(16 * reach, 4 * _TASK), 2 * reach, LANES)
         piece = min(_up(rows / max(rows // least & ~1, 1), LANES), rows)  # an even number of them
     if piece == rows:
