@@ -350,7 +350,7 @@ def test_results_go_back_into_their_frame_whatever_its_index(tmp_path):
     ddf["smooth"] = ddf.x.fastema.ema(9, by=ddf.site)
     expected = fe.ema(frame.x, 9, by=frame.site)
     close(ddf.compute().smooth.to_numpy(), expected.to_numpy())
-    close((ddf.x - ddf.smooth).compute().to_numpy(), (frame.x - expected).to_numpy())
+    close((ddf.x + ddf.smooth).compute().to_numpy(), (frame.x + expected).to_numpy())
     close(ddf[ddf.y > 100].smooth.compute().to_numpy(), expected[frame.y > 100].to_numpy())
 
 
