@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastema._chunks.rows import Rows, bounds_of, merged, require_alike, unsorted
+from fastema._chunks.rows import Rows, merged, require_alike, unsorted
 from fastema._engine.arrays import Cube, result_dtype
 from fastema._engine.average import Array, Average, Request
 from fastema._engine.compute import compute
@@ -87,7 +87,7 @@ def _run(average: Average, x: Array, out: Array, order: Order, state: Array) -> 
 def survey(request: Request, rows: Rows) -> Census | None:
     """The census of one chunk, or None if it has nothing to average."""
     x, order = _arranged(request, rows)
-    bounds = bounds_of(order, len(x))
+    bounds = order.edges(len(x))
     if not x.size or len(bounds) < 2:
         return None
     first, last = bounds[:-1, None], bounds[1:, None] - 1
@@ -170,7 +170,7 @@ def respond(request: Request, rows: Rows, past: Past | None) -> list[Response] |
     if past is None:
         return None
     x, order = _arranged(request, rows)
-    low, high = (_per_key(f, x, bounds_of(order, len(x))) for f in (np.fmin, np.fmax))
+    low, high = (_per_key(f, x, order.edges(len(x))) for f in (np.fmin, np.fmax))
     scratch, responses = np.empty_like(x, np.float64), []
     for average in averages_of(request, order):
         start = _start(request, average, past)

@@ -22,7 +22,7 @@ class Rows(NamedTuple):
         values = np.moveaxis(values, axis, 0)
         values = values.reshape(len(values), math.prod(values.shape[1:]))
         if keys is not None:
-            keys = _trimmed(keys)
+            keys = keys.trimmed()
             keys = Keys(keys.codes, _objects(keys.listed()))
         return cls(values, keys, times)
 
@@ -38,22 +38,13 @@ class Rows(NamedTuple):
         values, keys, times = self
         return Rows(
             values[rows],
-            keys and _trimmed(Keys(keys.codes[rows], keys.labels)),
+            keys and Keys(keys.codes[rows], keys.labels).trimmed(),
             times and Times(times.ticks[rows], times.clock),
         )
 
 
 def _objects(labels: Any) -> Array:
     return np.fromiter(labels, object, len(labels))
-
-
-def _trimmed(keys: Keys) -> Keys:
-    used = keys.used()
-    if len(used) == len(keys.labels):
-        return keys
-    codes = np.full(len(keys.labels) + 1, -1)
-    codes[used] = np.arange(len(used))
-    return Keys(codes[keys.codes], keys.labels[used])
 
 
 def merged(known: Array, labels: Array) -> tuple[Array, Array]:
@@ -80,11 +71,6 @@ def joined(*parts: Rows | None) -> Rows | None:
         require_alike(*all_times)
         times = Times(np.concatenate([part.ticks for part in all_times]), all_times[0].clock)
     return Rows(np.concatenate(values), keys, times)
-
-
-def bounds_of(order: Order, rows: int) -> Array:
-    """Where each group of arranged rows starts, and the end."""
-    return np.array([0, rows]) if order.bounds is None else order.bounds
 
 
 def unsorted(key: Any) -> ValueError:

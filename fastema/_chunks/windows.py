@@ -6,7 +6,7 @@ The tail of several chunks is the tail of their tails, so short and empty ones n
 
 import numpy as np
 
-from fastema._chunks.rows import Rows, bounds_of, joined
+from fastema._chunks.rows import Rows, joined
 from fastema._engine.average import Array, Request
 from fastema._engine.evaluate import averages_of, evaluate
 
@@ -32,7 +32,7 @@ def edge(request: Request, rows: Rows | None, side: str) -> Rows | None:
     else:
         positions = order.times.unsigned
         farthest = max(getattr(average.settings, side) for average in averages_of(request, order))
-    bounds = bounds_of(order, size)
+    bounds = order.edges(size)
     ends = np.repeat(positions[bounds[1:] - 1 if side == TAIL else bounds[:-1]], np.diff(bounds))
     keyed, near = positions[bounds[0] :], np.zeros(size, bool)
     with np.errstate(over="ignore"):

@@ -80,7 +80,7 @@ def _has_gap(x: Array) -> bool:
 
 def _skipping(average: Average, x: Array, out: Array, order: Order) -> None:
     """Average the values present as if they were all, and repeat results over the gaps."""
-    bounds = np.array([0, x.shape[1]]) if order.bounds is None else order.bounds
+    bounds = order.edges(x.shape[1])
     x, out = x[:, bounds[0] :].swapaxes(1, 2), out[:, bounds[0] :].swapaxes(1, 2)
     present = x == x
     seen = np.zeros(x.size + 1, np.int64)  # the values present before each position

@@ -27,6 +27,15 @@ class Keys(NamedTuple):
         seen[self.codes] = True
         return np.flatnonzero(seen[:-1])
 
+    def trimmed(self) -> "Keys":
+        """The same keys, less the labels that have no rows."""
+        used = self.used()
+        if len(used) == len(self.labels):
+            return self
+        codes = np.full(len(self.labels) + 1, -1)
+        codes[used] = np.arange(len(used))
+        return Keys(codes[self.codes], self.labels[used])
+
     def listed(self) -> list[Any]:
         """The labels as plain, hashable values, equal for equal keys whatever held them."""
         parts = [list(p) if p.dtype.kind in "mM" else p.tolist() for p in parts_of(self.labels)]

@@ -22,6 +22,10 @@ class Order(NamedTuple):
     times: Times | None = None  # arranged
     late: int | None = None  # a row, as given, whose time is before that of its key's previous row
 
+    def edges(self, rows: int) -> Array:
+        """`bounds`, spelled out also for a single group of `rows` rows."""
+        return np.array([0, rows]) if self.bounds is None else self.bounds
+
     def arrange(self, array: Array, spare: Array | None = None) -> Array:
         """Arrange the rows of an (outer, rows, inner) array, in `spare` if that suits them."""
         if self.places is None:

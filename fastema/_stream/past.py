@@ -12,7 +12,7 @@ from fastema._engine.average import Array, Average, Clock, Request
 from fastema._engine.compute import compute, gaps_in
 from fastema._engine.evaluate import started
 from fastema._engine.keys import Keys
-from fastema._engine.order import Order, check_lengths, order_of
+from fastema._engine.order import Order, order_of
 from fastema._engine.times import Times
 
 
@@ -60,8 +60,10 @@ def _recounted(ticks: Array, old: Clock, new: Clock) -> Array:
 def advance(
     past: Past, request: Request, x: Array, keys: Keys | None, times: Times | None
 ) -> Array:
-    """Average (rows, series) after `past`, which changes only if nothing is raised."""
-    check_lengths(keys, times, len(x))
+    """Average (rows, series) after `past`, which changes only if nothing is raised.
+
+    The caller has checked that `keys` and `times` have an entry for each row.
+    """
     kept, clock = past.kept, None
     if times is not None:
         average_of(request, times.clock)  # refuses the wrong kind of times
@@ -73,9 +75,7 @@ def advance(
             }
     average, labels = average_of(request, clock), [None]
     if keys is not None:
-        used, codes = keys.used(), np.full(len(keys.labels) + 1, -1)
-        codes[used] = np.arange(len(used))
-        keys = Keys(codes[keys.codes], keys.labels[used])
+        keys = keys.trimmed()
         labels = keys.listed()
     if not labels:
         past.kept, past.clock = kept, clock
@@ -94,10 +94,6 @@ def _refuse_late(row: int | None) -> None:
             f"times may not go back in a stream, but row {row} is earlier than one before it with "
             "its key; sort the rows by time, or drop late ones"
         )
-
-
-def _bounds(order: Order, rows: int) -> Array:
-    return np.array([0, rows]) if order.bounds is None else order.bounds
 
 
 def _run(
@@ -132,7 +128,7 @@ def _from_state(
     state = np.concatenate([kept.rows if kept else fresh for kept in before], axis=1)
     gaps, lasts = None, [NO_TICKS] * len(before)
     if order.times is not None:
-        ticks, bounds = order.times.ticks, _bounds(order, len(x))
+        ticks, bounds = order.times.ticks, order.edges(len(x))
         firsts = bounds[:-1]
         previous = np.array(
             [k.ticks[0] if k else ticks[i] for k, i in zip(before, firsts, strict=True)]
@@ -167,7 +163,7 @@ def _from_rows(
     _refuse_late(None if order.late is None else order.late - old)
     results, arranged, _ = _run(average, rows, order, None, None)
 
-    bounds, ticks = _bounds(order, len(rows)), NO_TICKS
+    bounds, ticks = order.edges(len(rows)), NO_TICKS
     ends = bounds[1:]
     if order.times is None:
         starts = np.maximum(ends - average.back, bounds[:-1])
