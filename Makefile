@@ -3,13 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint docs bench compare asv
+.PHONY: demo test test-oldest lint docs bench compare asv
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# The containers' tests on the oldest versions that pyproject.toml allows, with a cache of their own.
+test-oldest:
+	$(MAKE) VENV=.venv-oldest .venv-oldest/.oldest
+	NUMBA_CACHE_DIR=.venv-oldest/cache $(subst $(VENV),.venv-oldest,$(BIN))/python -m pytest -n 2 \
+		tests/containers $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check . benchmarks/gate

@@ -4,6 +4,8 @@ from hypothesis import settings
 
 import fastema as fe
 
+collect_ignore = ["fastema/training/_device.py"]  # it has no examples, and imports torch
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 

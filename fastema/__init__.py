@@ -1,5 +1,6 @@
 """Fast, accurate moving averages."""
 
+from fastema import _cache as _cache  # first, to note the sources before they are run
 from fastema import _njit as _njit  # lets users' own kernels call the averages
 from fastema import stream
 from fastema._engine.threads import get_num_threads, set_num_threads

@@ -17,9 +17,9 @@ def require(library: str) -> Any:
     try:
         return importlib.import_module(library)
     except ModuleNotFoundError as error:
+        package = '"dask[array,dataframe]"' if library == "dask" else library
         raise ModuleNotFoundError(
-            f'fastema.{library} needs {error.name}: pip install "fastema[{library}]"',
-            name=error.name,
+            f"fastema.{library} needs {error.name}: pip install {package}", name=error.name
         ) from error
 
 

@@ -288,7 +288,7 @@ for name in "pandas", "polars", "xarray":
     text = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert text.startswith("[1. 5. 2.]")
     for name in "pandas", "polars", "xarray":
-        assert f'pip install "fastema[{name}]"' in text
+        assert f"pip install {name}" in text.replace('"', "")
 
 
 @pytest.mark.parametrize("name", ["sma", "ema"])

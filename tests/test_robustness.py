@@ -1,47 +1,16 @@
-"""Threads, processes, the compile cache and the edges of memory."""
+"""Threads, processes and the edges of memory."""
 
 import ctypes
 import mmap
-import os
-import shutil
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import output, posix, start
 from samples import hostile, prices
 
 import fastema as fe
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or mprotect")
-PACKAGE = Path(fe.__file__).parent
-PRELUDE = """
-import os, sys, threading
-import numpy as np
-import fastema as fe
-fe.set_num_threads(4)
-x = np.arange(600_000.0)
-def right():
-    return (fe.sma(x, 3)[2:].round(6) == x[1:-1]).all()
-"""
-
-
-def start(code, root=PACKAGE.parent, **environment):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=root, env=os.environ | environment, **pipes)
-
-
-def output(process):
-    try:
-        printed, errors = process.communicate(timeout=600)
-    finally:
-        process.kill()
-    assert process.returncode == 0, errors
-    return printed.split()
+from fastema._engine.threads import each
 
 
 @pytest.fixture
@@ -60,6 +29,13 @@ def test_the_thread_count_changes_no_bit(threads, shape):
         windows = fe.sma(x, 50, min_periods=1), fe.wma(x, 9), fe.wma(x, weights=np.ones(500))
         results.append([result.tobytes() for result in (fe.ema(x, 20), fe.kama(x, 5), *windows)])
     assert results[0] == results[1] == results[2]
+
+
+def test_each_task_runs_once(threads):
+    threads(8)
+    done = []
+    each(done.append, 20_000)
+    assert sorted(done) == list(range(20_000))
 
 
 def test_a_bad_thread_count():
@@ -139,42 +115,14 @@ def test_importing_is_light():
     assert output(start(code)) == ["0"]
 
 
-@pytest.fixture
-def installed(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "fastema", ignore=shutil.ignore_patterns("__pycache__"))
-    return tmp_path
-
-
-def test_the_cache_is_shared_and_never_stale(installed):
-    code = """
-    from fastema._kernels import jit
-    print(getattr(fe, os.environ["AVERAGE"])(x[:4], 2)[-1])
-    print(len(jit._built[0].stats.cache_hits))
-    """
-    cache = {"NUMBA_CACHE_DIR": str(installed / "cache")}
-    racing = [start(code, installed, AVERAGE=name, **cache) for name in ("sma", "wma", "sma")]
-    assert [round(float(output(process)[0]), 3) for process in racing] == [2.5, 2.667, 2.5]
-    assert output(start(code, installed, AVERAGE="sma", **cache)) == ["2.5", "1"]
-
-    step = installed / "fastema" / "_kernels" / "window.py"  # not the file of the cached function
-    step.write_text(
-        step.read_text("utf-8").replace("total + value,", "total + 2 * value,"), "utf-8"
-    )
-    code += "print(fe.sma(x[:99], 8)[50])"
-    *_, hits, changed = output(start(code, installed, AVERAGE="sma", **cache))
-    assert (hits, changed) == ("0", "93.0")
-
-
-def test_no_writable_folder(installed):
-    blocker = installed / "fastema" / "_kernels" / "__pycache__"
-    blocker.touch()  # a file in a folder's place stops even root
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "nowhere"))
-    assert output(start("print(right())", installed, **homes)) == ["True"]
-    assert not list(installed.rglob("*.nbi"))
-
-
 @pytest.mark.parametrize(
-    "setting", [{"NUMBA_BOUNDSCHECK": "1"}, {"NUMBA_CPU_NAME": "generic"}], ids=str
+    "setting",
+    [
+        {"NUMBA_BOUNDSCHECK": "1"},
+        {"NUMBA_CPU_NAME": "generic"},
+        {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": "cache"},
+    ],
+    ids=str,
 )
 def test_other_numba_settings(setting, tmp_path):
     calls = "[fe.ema(x, 9), fe.wma(x[::2], 43, min_periods=1), fe.sma(x.reshape(-1, 10), 5)]"
@@ -184,7 +132,7 @@ def test_other_numba_settings(setting, tmp_path):
     x = np.load({str(tmp_path / "x.npy")!r})
     np.savez({str(tmp_path / "got.npz")!r}, *{calls})
     """
-    output(start(code, **setting))
+    output(start(code, cwd=tmp_path, **setting))
     with np.load(tmp_path / "got.npz") as results:
         for got, expected in zip(results.values(), eval(calls), strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-12)

@@ -22,4 +22,4 @@ jobs:
           python-version: "3.11"
       - name: Compare with the baseline commit
         shell: bash # with pipefail
-        run: benchmarks/gate "$(cat benchmarks/baseline)" | tee -a "$GITHUB_STEP_SUMMARY"
+        run: benchmarks/gate | tee -a "$GITHUB_STEP_SUMMARY"

@@ -30,6 +30,16 @@ jobs:
           python-version: "3.11"
       - run: make lint
 
+  oldest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make test-oldest
+
   test:
     strategy:
       fail-fast: false
@@ -45,10 +55,10 @@ jobs:
           python-version: ${{ matrix.python }}
       - if: runner.os == 'Windows'
         run: choco install make --no-progress
-      - name: Install the tests' packages, and PyTorch
+      - run: make test
+      - name: The tests that need PyTorch
         env:
           BIN: ${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}
         run: |
-          make .venv/.test
           ".venv/$BIN/python" -m pip install torch
-      - run: make test
+          make test ARGS=tests/training

@@ -83,16 +83,20 @@ def share(work: Callable[..., object], tasks: int, *args: Any) -> None:
 
 def each(function: Callable[[int], object], tasks: int) -> None:
     """Call a Python function, which should mostly run without the GIL, for each task."""
-    pending = list(range(tasks))
-    shared = iter(pending)
+    pending, turn = list(reversed(range(tasks))), threading.Lock()
+
+    def claim() -> int | None:
+        with turn:
+            return pending.pop() if pending else None
 
     def work() -> None:
         try:
             with alone():
-                for task in shared:
+                for task in iter(claim, None):
                     function(task)
         finally:
-            pending.clear()  # after an error, the other threads stop too
+            with turn:
+                pending.clear()  # after an error, the other threads stop too
 
     _together(work, (), tasks)
 

@@ -1,11 +1,9 @@
 """How every kernel is compiled and cached."""
 
 import contextlib
-import functools
 import hashlib
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -13,6 +11,8 @@ import numba
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
+
+from fastema import _cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,9 +35,14 @@ def allocating(function: F) -> F:
     return register_jitable(**OPTIONS)(function)
 
 
-@functools.cache
-def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Kernels are made of LLVM instructions, so they must compile under NUMBA_DISABLE_JIT too."""
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
 
 
 def build(
@@ -47,19 +52,14 @@ def build(
 
     The result does not check types when called. A closure must name all that it closes over in
     `variant`.
-
-    Numba's cache watches one source file and can mix up two entries of a function that are saved
-    at once. So each build gets a name, and with it a cache file, of its own, which also changes
-    with any source in this package.
     """
-    label = f"{variant} {arguments} {options} {numba.config.BOUNDSCHECK}"
-    digest = hashlib.sha256(_sources() + label.encode()).hexdigest()[:16]
+    label = f"{function.__module__} {function.__qualname__} {variant} {arguments} {options}"
+    # Code is linked by name, and Numba's own suffixes are unique only within one process.
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    named.__qualname__ = f"{function.__name__}_{digest}"
-    with global_compiler_lock:
+    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(label.encode()).hexdigest()[:16]}"
+    with global_compiler_lock, _jit_enabled():
         dispatcher = numba.njit(**{"nogil": True, **OPTIONS, **options})(named)
-        with contextlib.suppress(RuntimeError):  # no folder is writable
-            dispatcher.enable_caching()
+        dispatcher._cache = _cache.Entry(label, dispatcher.targetctx)
         _built.append(dispatcher)
         return dispatcher.compile(arguments)
 
