@@ -45,17 +45,44 @@ def read_times(times: Any) -> Times:
 
 def read_keys(by: Any) -> Keys:
     """`keys_of`, for objects of any library, and for a list of arrays that make keys together."""
-    if _lists_arrays(by):
+    if lists_arrays(by):
         return joined([read_keys(part) for part in by])
     adapter = adapter_of(by)
     return adapter.keys(by) if adapter else keys_of(by)
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape") and len(value.shape) > 0
+    """Whether `value` is a column of keys. A tuple is not: it is one key of several parts."""
+    return isinstance(value, list | range) or (hasattr(value, "shape") and len(value.shape) > 0)
 
 
-def _lists_arrays(by: Any) -> bool:
+def _is_grouper(value: object) -> bool:
+    return adapter_of(value) is not None and type(value).__name__.endswith("Grouper")
+
+
+def _has_fixed_bins(grouper: Any) -> bool:
+    freq = grouper.freq
+    if freq is None:
+        return True
+    if grouper.origin in ("start", "end"):
+        return False
+    if freq.rule_code not in ("h", "min", "s", "ms", "us", "ns"):  # days and longer ignore `origin`
+        return freq.n == 1
+    return grouper.origin not in ("start_day", "end_day") or 86_400 * 10**9 % freq.nanos == 0
+
+
+def require_fixed_bins(by: Any) -> None:
+    """Refuse a `pd.Grouper` whose bins would start anew in each part of the data."""
+    parts = by[:8] if type(by) in (list, tuple) else [by]  # a longer list holds keys
+    for part in filter(_is_grouper, parts):
+        if not _has_fixed_bins(part):
+            raise ValueError(
+                f"by has bins of {part.freq.freqstr} that start from the data, which comes in "
+                "parts here; give each row's key instead, such as times.dt.floor(...)"
+            )
+
+
+def lists_arrays(by: Any) -> bool:
     return type(by) in (list, tuple) and len(by) > 0 and all(map(_is_array, by))
 
 
@@ -63,7 +90,12 @@ def is_name(value: Any) -> bool:
     """Whether `value` can only be meant as the name of a column."""
     single = isinstance(value, str | bytes) or not hasattr(value, "__len__")
     lazy = isinstance(value, getattr(adapter_of(value), "LAZY", ()))
-    return single and not lazy and value is not None and isinstance(value, Hashable)
+    return (
+        single
+        and not (lazy or _is_grouper(value))
+        and value is not None
+        and isinstance(value, Hashable)
+    )
 
 
 class Names:
@@ -105,7 +137,7 @@ class Names:
         """Look up `by`. A list is a key for each row if it has that length and cannot be names."""
         if type(by) not in (list, tuple) or self.has(by):
             return self.one("by", by)
-        named = all(self.has(part) or _is_array(part) for part in by)
+        named = all(self.has(part) or _is_array(part) or _is_grouper(part) for part in by)
         names = [*filter(self.has, by)] if named else []
         if len(by) == rows and not (by and named and len(set(names)) == len(names)):
             return by
@@ -151,7 +183,7 @@ class Unwrapped:
     @property
     def key_names(self) -> list[Any]:
         by = self._by
-        if _lists_arrays(by):
+        if lists_arrays(by):
             return [getattr(part, "name", None) for part in by]
         return list(getattr(by, "columns", getattr(by, "names", [getattr(by, "name", None)])))
 

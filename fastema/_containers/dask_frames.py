@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import dask.dataframe as dd
+import pandas as pd
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
 from dask.task_spec import List, TaskRef
 
 from fastema._chunks.graph import Graph, Job
 from fastema._containers import apply
-from fastema._containers.base import Names
+from fastema._containers.base import Names, require_fixed_bins
+from fastema._containers.dask_optimiser import InOrder
 from fastema._engine import threads
 from fastema._engine.average import Request
 
@@ -19,12 +20,8 @@ _FRAMES = (dd.Series, dd.DataFrame)
 _LAZY_COLUMN = "<Dask column>"  # stands for the next of an expression's further operands
 
 
-class Fastema(CumulativeAggregations):
-    """An average, as a node of Dask's query plans.
-
-    Dask knows that a cumulative aggregation keeps the rows of each partition, so it assigns the
-    result to a frame without a shuffle, whatever the index.
-    """
+class Fastema(InOrder):
+    """An average, as a node of Dask's query plans."""
 
     _parameters: ClassVar = ["frame", "job", "by", "times", "meta"]
 
@@ -34,12 +31,6 @@ class Fastema(CumulativeAggregations):
 
     def _divisions(self) -> Any:
         return self.frame.divisions
-
-    def _lower(self) -> None:
-        """It makes its own tasks."""
-
-    def _simplify_up(self, parent: Any, dependents: Any) -> None:
-        """A selection of the result's columns cannot go first: it would drop `by` and `times`."""
 
     def _layer(self) -> dict[Any, Any]:
         def chunk(k: int) -> tuple[Any, Any, Any]:
@@ -78,6 +69,9 @@ def defer(request: Request, x: Any, axis: Any, by: Any, times: Any) -> Any:
 
     def check(argument: str, value: Any) -> Any:
         if value is None or names.has(value):
+            return value
+        if isinstance(value, pd.Grouper):
+            require_fixed_bins(value)
             return value
         if not isinstance(value, _FRAMES):
             raise TypeError(
