@@ -131,3 +131,11 @@ def test_smoothing_converts_both_ways(alpha):
             forms, rel=1e-14, abs=0
         )
     assert fe.smoothing(decay=0) == (1, 0, 1, 0, 0, 1)
+
+
+@pytest.mark.parametrize("rows", [40_000, 300_000])
+def test_a_tiny_halflife_after_a_long_gap(rows):
+    x = np.arange(1.0, rows + 1)
+    x[rows // 4 : rows // 4 + 5000] = np.nan
+    present = x == x
+    np.testing.assert_allclose(fe.ema(x, halflife=0.01)[present], x[present], rtol=1e-15)

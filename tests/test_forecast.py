@@ -368,3 +368,17 @@ def test_xarray():
 def test_bad_arguments(method, options, error, message):
     with pytest.raises(error, match=message):
         fe.forecast([1, 2, 3], method, **options)
+
+
+@pytest.mark.parametrize("scale", [2.0**511, 2.0**900, 2.0**-700])
+def test_the_scale_of_the_data_changes_no_choice(scale):
+    x = (
+        np.random.default_rng(0).normal(size=(200, 2)).cumsum(0) / 9
+        + np.sin(np.arange(200) * 2)[:, None]
+    )
+    for method, options in ("ema", {}), ("sma", {"window": range(1, 9)}):
+        plain, scaled = (fe.forecast(v, method, **options) for v in (x, x * scale))
+        np.testing.assert_equal(scaled.params, plain.params)
+        np.testing.assert_equal(scaled.mae, plain.mae * scale)
+        with np.errstate(over="ignore"):
+            np.testing.assert_equal(scaled.mse, plain.mse * scale * scale)

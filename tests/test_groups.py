@@ -234,7 +234,8 @@ def test_each_column_has_its_init_in_every_group():
         ([1, 2], ValueError, "by must have one entry for each of the 3 rows, got 2"),
         ("ticker", TypeError, "names need a frame"),
         (np.zeros((3, 2)), ValueError, "one dimension"),
-        ([[1], [2], [3]], TypeError, "hashable"),
+        ([{1}, {2}, {3}], TypeError, "hashable"),
+        ([[1], [2], [3]], ValueError, "each of the 3 rows, got 1"),
         ([np.arange(3), np.arange(2)], ValueError, "equal length"),
     ],
 )

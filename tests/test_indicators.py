@@ -102,3 +102,21 @@ def test_a_sweep_keeps_float32():
 def test_bad_options(name, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         getattr(fe, name)([1, 2], 2, **options)
+
+
+@pytest.mark.parametrize("name", [*RECURSIVE, *WINDOWED, "vwma"])
+@pytest.mark.parametrize("level", [1e9 + 0.1, 0.1, -1e-7 / 3])
+def test_flat_stays_flat(name, level):
+    for shape in (20_000,), (3000, 5):
+        x = np.full(shape, level)
+        x[2900] = nan
+        volume = [prices(*shape)] * (name == "vwma")
+        for window in 2, 10, 43, 450:
+            got = getattr(fe, name)(x, *volume, window)
+            assert set(got[got == got]) == {level}
+
+
+def test_a_window_far_longer_than_the_data():
+    for name in RECURSIVE + WINDOWED:
+        assert np.isnan(getattr(fe, name)(np.ones(100), 10**13)).all()
+    assert fe.alma(np.ones(70_001), 70_000)[-3:].tolist()[1:] == [1, 1]

@@ -263,3 +263,30 @@ def test_options_that_times_rule_out(options, words):
 
 def test_an_infinity_with_no_weight_is_hidden():
     assert fe.ema([1, np.inf, 2], halflife=1, times=[0, 0, 1], adjust=False).tolist() == [1, 1, 1.5]
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        lambda k: k / 10,
+        lambda k: k * 0.1 + 7.3,
+        lambda k: 1.7e9 + k / 10,
+        lambda k: (k / 10).astype(np.float32),
+    ],
+)
+@pytest.mark.parametrize("closed", ["right", "left", "both", "neither"])
+def test_float_times_on_the_edge_of_a_window(grid, closed):
+    x, steps = prices(3000), np.arange(3000)
+    for center in False, True:
+        expected = fe.sma(x, 6, times=steps, closed=closed, center=center)
+        got = fe.sma(x, 0.6, times=grid(steps), closed=closed, center=center)
+        assert_allclose(got, expected, rtol=1e-12)
+    stream = fe.stream.SMA(0.6, closed=closed)
+    got = [stream.update(x[rows], times=grid(rows)) for rows in np.split(steps, 300)]
+    assert_allclose(np.concatenate(got), fe.sma(x, 6, times=steps, closed=closed), rtol=1e-12)
+
+
+def test_whole_numbers_held_as_floats_stay_exact():
+    for times in np.arange(8.0) + 2**52, np.arange(8, dtype=np.float32) + 2**23:
+        assert fe.sma(np.arange(8), 3, times=times)[-1] == 6
+        assert fe.sma(np.arange(8), 3, times=times, closed="both")[-1] == 5.5

@@ -4,11 +4,14 @@ Its *tail* is the rows that later windows can reach, and its *head* those that e
 The tail of several chunks is the tail of their tails, so short and empty ones need no special care.
 """
 
+import functools
+
 import numpy as np
 
 from fastema._chunks.rows import Rows, joined
 from fastema._engine.average import Array, Request
 from fastema._engine.evaluate import averages_of, evaluate
+from fastema._kernels import period
 
 TAIL, HEAD = "back", "ahead"  # the settings that say how far each reaches
 
@@ -31,12 +34,15 @@ def edge(request: Request, rows: Rows | None, side: str) -> Rows | None:
         positions, farthest = np.arange(size), reach(request, side) - 1
     else:
         positions = order.times.unsigned
-        farthest = max(getattr(average.settings, side) for average in averages_of(request, order))
+        reaches = (period.kept(a.settings, side, positions) for a in averages_of(request, order))
+        farthest = functools.reduce(np.maximum, reaches)
     bounds = order.edges(size)
     ends = np.repeat(positions[bounds[1:] - 1 if side == TAIL else bounds[:-1]], np.diff(bounds))
     keyed, near = positions[bounds[0] :], np.zeros(size, bool)
     with np.errstate(over="ignore"):
-        near[bounds[0] :] = (ends - keyed if side == TAIL else keyed - ends) <= farthest
+        near[bounds[0] :] = (ends - keyed if side == TAIL else keyed - ends) <= (
+            np.broadcast_to(farthest, size)[bounds[0] :]
+        )
     return rows.take(np.flatnonzero(near if order.places is None else near[order.places]))
 
 

@@ -1,8 +1,10 @@
 """The adapter for Dask: it checks what it can at once, and leaves the rest to a graph of tasks."""
 
+import functools
 import importlib
 import itertools
 import math
+import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -74,14 +76,15 @@ def _column(name: str, given: Any, sizes: tuple[Any, ...]) -> _Column:
     if lazy:
         whole = da.asarray(given)
     elif name == "by":  # read once, so that tasks carry only numbers
-        whole = np.ma.masked_less(read_keys(given).codes, 0)
+        whole = np.ma.masked_less(read_keys(given).codes, 0, copy=True)
     else:
-        whole = read_times(given)
+        ticks, clock = read_times(given)
+        whole = Times(ticks.copy(), clock)  # the caller may change them later
     shape = whole.ticks.shape if isinstance(whole, Times) else whole.shape
     if len(shape) != 1:
         raise ValueError(f"{name} must have one dimension, got shape {shape}")
     if math.isnan(rows + shape[0]):
-        if not lazy or whole.npartitions != len(sizes):
+        if not lazy or whole.numblocks != (len(sizes),):
             raise ValueError(
                 f"{name} must be a Dask array with the {len(sizes)} chunks of x's time axis while "
                 "their sizes are unknown; or call compute_chunk_sizes() on each first"
@@ -113,20 +116,26 @@ def _array(request: Request, x: Any, axis: int, by: Any, times: Any) -> Any:
 
     job, inputs = Job.of(request, axis), [x, clock.whole, *(part.whole for part in parts)]
     name = f"fastema-{tokenize(job, starts, inputs)}"
-    graph, swept = Graph(name), (0,) * request.sweep
+    graph, swept, blocks = Graph(name), (0,) * request.sweep, x.__dask_keys__()
     keys = [List(*row) for row in zip(*(part.chunks for part in parts), strict=True)]
     for block in np.ndindex(*x.numblocks[:axis], 1, *x.numblocks[axis + 1 :]):
         if starts is not None:
             job = Job.of(replace(request, init=starts[_region(x, block, axis)]), axis)
         run = [(*block[:axis], k, *block[axis + 1 :]) for k in range(len(sizes))]
-        values = [TaskRef((x.name, *at)) for at in run]
+        values = [TaskRef(functools.reduce(operator.getitem, at, blocks)) for at in run]
         chunks = list(zip(values, keys or absent.chunks, clock.chunks, strict=True))
         graph.average(job, [(name, *at, *swept) for at in run], chunks, sizes)
 
     layers = HighLevelGraph.from_collections(
         name, graph.tasks, [*filter(is_dask_collection, inputs)]
     )
-    return da.Array(layers, name, x.chunks + ((len(request.values),),) * request.sweep, meta=meta)
+    chunks = x.chunks + ((len(request.values),),) * request.sweep
+    if not hasattr(x, "expr"):
+        return da.Array(layers, name, chunks, meta=meta)
+    from dask.array._array_expr._collection import from_graph  # under array query planning
+
+    results = [key for key in graph.tasks if key[0] == name]
+    return from_graph(dict(layers), meta, chunks, results, "fastema")
 
 
 def _region(x: Any, block: tuple[int, ...], axis: int) -> tuple[slice, ...]:

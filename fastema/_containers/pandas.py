@@ -1,5 +1,6 @@
 """The adapter for pandas."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,8 @@ _COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
 def _precision(dtype: Any) -> np.dtype[Any]:
     """The NumPy dtype of a column's results."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = dtype.categories.dtype
     plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
     return FLOAT32 if dtype.kind == "f" and plain.itemsize <= 4 else FLOAT64
 
@@ -34,6 +37,12 @@ def numbers(data: Any, name: str) -> Array:
         return as_numbers(data.to_numpy(), name)
     if data.dtype.kind in "biuf":
         return as_numbers(data.to_numpy(_precision(data.dtype), na_value=np.nan), name)
+    if isinstance(data.dtype, pd.CategoricalDtype):
+        array = getattr(data, "array", data)
+        if not len(array):  # Dask's empty samples may not know their categories
+            return np.empty(0, _precision(data.dtype))
+        values = numbers(array.categories, name).astype(_precision(data.dtype))
+        return np.append(values, values.dtype.type(np.nan))[array.codes]
     if isinstance(data.dtype, pd.ArrowDtype) and data.dtype.kind == "O":  # such as decimals
         return as_numbers(data.to_numpy(object), name)
     raise TypeError(f"{name} must hold real numbers, got dtype {data.dtype}")
@@ -74,6 +83,22 @@ def keys(by: Any) -> Keys:
     return in_pieces(lambda piece: _coded(*piece.factorize()), array)
 
 
+def _binned(grouper: Any, column: Any) -> Any:
+    """Each row's key under a `pd.Grouper` of this column."""
+    if grouper.freq is None:
+        return column
+    times = pd.Index(column)
+    if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex):
+        raise TypeError(f"by has a freq, so it needs a column or index of times, got {times.dtype}")
+    grouper = copy.copy(grouper)
+    grouper.key = grouper.level = None
+    rows = pd.Series(np.arange(len(times)), times)[times.notna()].sort_index(kind="stable")
+    sizes = rows.groupby(grouper).size()
+    codes = np.full(len(times), -1)
+    codes[rows.to_numpy()] = np.repeat(np.arange(len(sizes)), sizes)
+    return pd.CategoricalIndex(pd.Categorical.from_codes(codes, sizes.index), name=times.name)
+
+
 def _coded(codes: Array, labels: Any) -> Keys:
     return Keys(codes.astype(np.int64, copy=False), np.asarray(labels))
 
@@ -102,7 +127,9 @@ def _time_index(index: Any) -> Any:
     timed = [
         k
         for k, level in enumerate(getattr(level, "categories", level) for level in levels)
-        if level.dtype.kind in "mM" or level.inferred_type in ("period", "date", "datetime")
+        if level.dtype.kind in "mM"
+        or level.inferred_type in ("period", "date", "datetime")
+        or any(hasattr(time, "calendar") for time in level[:1])
     ]
     return index.get_level_values(timed[0]) if len(timed) == 1 else None
 
@@ -120,7 +147,13 @@ def _column(result: Array, like: Any) -> Any:
     return result
 
 
+def _own(labels: Any) -> Any:
+    """An index for a result, whose names can be set without renaming those of the input."""
+    return labels.view()
+
+
 def _frame(results: Array, dtypes: list[Any], index: Any, columns: Any) -> Any:
+    index, columns = _own(index), _own(columns)
     if all(isinstance(d, np.dtype) and _precision(d) == results.dtype for d in set(dtypes)):
         return pd.DataFrame(results, index, columns, copy=False)
     arrays = {k: _column(results[:, k], dtype) for k, dtype in enumerate(dtypes)}
@@ -158,7 +191,7 @@ class _Unwrapped(Unwrapped):
         x, result = self.x, np.asarray(result)
         if request is None or not request.sweep:
             if x.ndim == 1:
-                return pd.Series(_column(result, x.dtype), x.index, name=x.name, copy=False)
+                return pd.Series(_column(result, x.dtype), _own(x.index), name=x.name, copy=False)
             return _frame(result, x.dtypes.tolist(), x.index, x.columns)
         swept = pd.Index(request.values, name=request.name)
         if x.ndim == 1:
@@ -171,13 +204,13 @@ class _Unwrapped(Unwrapped):
 
     def _label(self, results: Array, labels: Array | None) -> Any:
         if labels is None:
-            return pd.Series(results, self.x.axes[1 - self.axis])
+            return pd.Series(results, _own(self.x.axes[1 - self.axis]))
         index = pd.MultiIndex.from_arrays(parts_of(labels), names=self.key_names)
         index = index if index.nlevels > 1 else index.get_level_values(0)
         if self.x.ndim == 1:
             return pd.Series(results, index, name=self.x.name)
         axes = (self.x.index, index) if self.axis else (index, self.x.columns)
-        return pd.DataFrame(results, *axes)
+        return pd.DataFrame(results, *map(_own, axes))
 
 
 def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> Unwrapped:
@@ -199,6 +232,10 @@ def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> 
         return x.iloc[:, columns.index(name)] if name in columns else index.get_level_values(name)
 
     def check(argument: str, value: Any) -> Any:
+        if argument == "by" and isinstance(value, pd.Grouper):
+            if value.key is not None:
+                return _binned(value, names.one("by", value.key))
+            return _binned(value, index.get_level_values(value.level or 0))
         if isinstance(value, pd.Series | pd.DataFrame):
             same = value.axes[axis if argument == "volume" and value.ndim == 2 else 0].equals(index)
             if not same:

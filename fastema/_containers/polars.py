@@ -198,7 +198,7 @@ def defer(request: Request, x: Any, axis: Any, by: Any, times: Any, volume: Any)
     suffixes = _suffixes(request)
 
     def run(columns: Any) -> Any:
-        column, others = columns[0], dict(zip(inputs, columns[1:], strict=True))
+        column, others = columns[1], dict(zip(inputs, columns[2:], strict=True))
         values = numbers(column, f"column {column.name!r}")
         data = Unwrapped(values, 0, *map(others.get, ("by", "times", "volume")))
         result = evaluate(request, values, 0, data.by, data.times, None, data.volume)
@@ -207,8 +207,9 @@ def defer(request: Request, x: Any, axis: Any, by: Any, times: Any, volume: Any)
         fields = [_series(name, result[:, k], column.dtype) for k, name in enumerate(suffixes)]
         return pl.DataFrame(fields).to_struct(column.name)
 
-    # This changes no value, and gives any numeric column the dtype of its results.
-    floats = x / 1 * pl.lit(1, pl.Float32)
+    # The result takes the dtype of the first input, so that is an empty column which is Float32 for
+    # small floats and Float64 for all else. Even for text, which `run` refuses in our own words.
+    like = x.head(0).pct_change() * pl.lit(1, pl.Float32)
     dtype = pl.self_dtype()
     dtype = pl.struct_with_fields(dict.fromkeys(suffixes, dtype)) if request.sweep else dtype
-    return pl.map_batches([floats, *inputs.values()], run, dtype)
+    return pl.map_batches([like, x, *inputs.values()], run, dtype)

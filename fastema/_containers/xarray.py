@@ -3,13 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastema._containers.base import Names, Unwrapped, adapter_of, read_keys, read_times
+from fastema._containers.base import (
+    Names,
+    Unwrapped,
+    adapter_of,
+    lists_arrays,
+    read_keys,
+    read_times,
+)
 from fastema._engine.arrays import as_numbers, result_dtype, time_axis
 from fastema._engine.average import Array, Request
 from fastema._engine.keys import Keys, keys_of, parts_of
@@ -24,12 +32,29 @@ def numbers(data: Any, name: str) -> Array:
     return as_numbers(data.values, name)
 
 
+def _plain(data: Any) -> Any:
+    """What a DataArray holds, be that a NumPy, pandas or Dask array. Anything else as it is."""
+    if lists_arrays(data):
+        return [_plain(part) for part in data]
+    if not isinstance(data, xr.DataArray | xr.Variable):
+        return data
+    variable = getattr(data, "variable", data)
+    return variable.to_index() if isinstance(variable, xr.IndexVariable) else variable.data
+
+
 def keys(by: Any) -> Keys:
-    return keys_of(by.values)
+    return keys_of(by.values) if isinstance(by, pd.Index) else read_keys(_plain(by))
 
 
 def times(data: Any) -> Times:
-    return times_of(data.values)
+    return times_of(data.values) if isinstance(data, pd.Index) else read_times(_plain(data))
+
+
+def _is_time(coordinate: Any) -> bool:
+    if coordinate.dtype.kind in "mM":
+        return True
+    first = coordinate.to_index()[:1] if coordinate.dtype.kind == "O" else ()
+    return any(hasattr(time, "year") or isinstance(time, timedelta) for time in first)
 
 
 def dimension(x: Any, dim: Any, argument: str) -> Any:
@@ -64,7 +89,9 @@ class _DataArray(Unwrapped):
             volume = _matched("volume", volume, x, x.dims)
         name = "x" if x.name is None else f"variable {x.name!r}"
         data = x.data if adapter_of(x.data) else numbers(x, name)
-        super().__init__(data, x.get_axis_num(dim), by, times, volume)
+        # A DataArray with a chunked coordinate would pass for chunked itself.
+        super().__init__(data, x.get_axis_num(dim), _plain(by), _plain(times), volume)
+        self._by = by
         self.x, self.dim = x, dim
         self.others = tuple(other for other in x.dims if other != dim)
 
@@ -101,6 +128,21 @@ def _swept(request: Request | None) -> dict[str, Any]:
     return {request.name: pd.Index(request.values)} if request and request.sweep else {}
 
 
+def _bounds(x: Any) -> set[Any]:
+    """The variables that hold the start and end of a coordinate's cells, as in climate data."""
+    named = {
+        notes.get(kind)
+        for coordinate in x.coords.values()
+        for notes in (coordinate.attrs, coordinate.encoding)
+        for kind in ("bounds", "climatology")
+    }
+    return named | {name for name, v in x.data_vars.items() if v.shape[1:] == (2,) and _dated(v)}
+
+
+def _dated(variable: Any) -> bool:
+    return variable.dtype.kind == "M" or (variable.dtype == object and hasattr(variable, "dt"))
+
+
 class _Dataset(Unwrapped):
     """The variables that have the dimension. `values` has all their series side by side."""
 
@@ -109,10 +151,11 @@ class _Dataset(Unwrapped):
         lazy = any(variable.chunks for variable in x.data_vars.values())
         self.by = by if by is None or lazy else read_keys(by)
         self.times = times if times is None or lazy else read_times(times)
+        bounds = _bounds(x)
         self.parts = {
             name: _DataArray(variable, dim, self.by, self.times, volume)
             for name, variable in x.data_vars.items()
-            if dim in variable.dims
+            if dim in variable.dims and name not in bounds
         }
         for part in self.parts.values():
             part._by = by
@@ -176,7 +219,7 @@ def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> 
     if isinstance(axis, int | np.integer) and not (dataset and len(dims) > 1):
         axis = dims[time_axis(axis, len(dims))]
     dim = dimension(x, axis, "axis")
-    if timed and times is None and dim in x.coords and x[dim].dtype.kind in "mMO":
+    if timed and times is None and dim in x.coords and _is_time(x[dim]):
         times = x[dim]
 
     def check(argument: str, value: Any) -> Any:

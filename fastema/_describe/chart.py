@@ -1,7 +1,9 @@
 """Descriptions of the chart family."""
 
+import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,8 +91,15 @@ def vwma(window: int) -> Average:
 def alma(window: int, sigma: Any, offset: Any) -> Average:
     sharpness = _checks.real("sigma", sigma, lambda v: v > 0, "a number above 0") / window
     share = _checks.real("offset", offset, lambda v: 0 <= v <= 1, "a number from 0 to 1")
-    distances = (np.arange(window) - math.floor(share * (window - 1))) * sharpness
-    return windows.weighted(np.exp(-(distances**2) / 2))
+
+    @functools.cache
+    def weighted() -> Average:
+        distances = (np.arange(window) - math.floor(share * (window - 1))) * sharpness
+        return windows.weighted(np.exp(-(distances**2) / 2))
+
+    if window <= 2**16:
+        return weighted()
+    return replace(trima(window), once_filled=weighted)  # until then any window gives NaN
 
 
 def kama(window: int, fast: Any, slow: Any) -> Average:

@@ -94,3 +94,14 @@ def duration(name: str, value: Any) -> Callable[[Clock], Fraction]:
         return length / (clock.seconds or 1)
 
     return ticks
+
+
+def per_clock(describe: Callable[[Clock], T]) -> Callable[[Clock], T]:
+    """Remember a description for each clock. Unlike functools' caches, this one can be pickled."""
+    known: dict[Clock, T] = {}
+
+    @functools.wraps(describe)
+    def call(clock: Clock) -> T:
+        return known[clock] if clock in known else known.setdefault(clock, describe(clock))
+
+    return call

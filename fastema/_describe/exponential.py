@@ -1,6 +1,5 @@
 """Descriptions of the exponential moving average."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastema import _checks
-from fastema._describe.common import duration, remembered, request, rows
+from fastema._describe.common import duration, per_clock, remembered, request, rows
 from fastema._engine.arrays import as_numbers
 from fastema._engine.average import Array, Average, Clock, Request
 from fastema._kernels import exponential, smoothing
@@ -53,7 +52,7 @@ def evenly(
 def _timed(halflife: Any, adjust: bool, least: int) -> Callable[[Clock], Average]:
     ticks = duration("halflife", halflife)
 
-    @functools.cache
+    @per_clock
     def describe(clock: Clock) -> Average:
         rate = float(1 / max(ticks(clock), Fraction(1e-300)))
         p = exponential.decay_of(1.0, 0.5, adjust, False, int(not adjust), least)._replace(

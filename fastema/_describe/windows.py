@@ -1,6 +1,5 @@
 """Descriptions of the averages over a window: `sma` and `wma`."""
 
-import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastema import _checks
-from fastema._describe.common import duration, remembered, request, rows
+from fastema._describe.common import duration, per_clock, remembered, request, rows
 from fastema._engine.arrays import as_numbers
 from fastema._engine.average import Array, Average, Clock, Request
 from fastema._kernels import convolution, period, window
@@ -47,10 +46,11 @@ def _period(
     left, right = closed in ("left", "both"), closed in ("right", "both")
     end = period.AHEAD if centered else period.AT_ROW if right else period.BEFORE_TIME
 
-    @functools.cache
+    @per_clock
     def describe(clock: Clock) -> Average:
         reach = ticks(clock) / (2 if centered else 1)
-        p = period.Period(_farthest(reach, left, clock), _farthest(reach, right, clock), end, least)
+        ends = _farthest(reach, left, clock), _farthest(reach, right, clock)
+        p = period.Period(*ends, end, least, clock.epsilon, left, right)
         return Average(period.sma_timed, p, slots=2, cost=8, unbounded=True)
 
     return describe

@@ -28,6 +28,7 @@ class Average:
     folds_gaps: bool = False  # whether folding a long series pays if values are missing
     chained: bool = False  # whether it passes blocks from step to step through scratch space
     skips: bool = False  # whether it must be spared any gap after the first value
+    once_filled: Callable[[], "Average"] | None = None  # replaces it on data as long as its window
 
     @cached_property
     def settings_type(self) -> Any:
@@ -39,6 +40,7 @@ class Clock(NamedTuple):
 
     seconds: Fraction | None  # in a tick, or None for plain numbers
     whole: bool  # whether ticks are integers
+    epsilon: float = 0.0  # of the float type that they were given in
 
 
 @dataclass(frozen=True, eq=False)

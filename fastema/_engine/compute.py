@@ -50,6 +50,8 @@ def compute(
     """
     if order.bounds is not None and order.bounds[0] == order.bounds[-1]:
         return state  # no row has a key
+    if average.once_filled and x.shape[1] > average.back:
+        average = average.once_filled()
     if order.times is not None:
         ticks = order.times.unsigned
         if average.kernel is exponential.ema_timed:

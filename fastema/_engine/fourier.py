@@ -72,6 +72,8 @@ def _piece(direct: Average, mean: Average, values: Array, spectrum: Array) -> tu
             unsafe |= (count < len(weights)) & (np.abs(divisors) < 0.2 * np.abs(weights).sum())
         undefined = count < direct.settings.least
         results[undefined], unsafe[undefined] = np.nan, False
+    newest = values[back:]  # as in the direct sum, flat stays flat
+    np.copyto(results, newest, where=np.abs(results - newest) < 1e-13 * np.abs(newest))
     if weights.min() >= 0 and values.min() >= 0:
         np.maximum(results, 0, out=results)
     return results, unsafe

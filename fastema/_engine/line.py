@@ -53,7 +53,7 @@ def _prepared(average: Average, dtype: np.dtype[Any]) -> Callable[[Array, Array]
 
     def fill(x: Array, out: Array) -> None:
         nonlocal walk
-        if len(x) >= longest or (skips and np.isnan(x).any()):
+        if len(x) >= longest or average.once_filled or (skips and np.isnan(x).any()):
             compute(average, x[None, :, None], out[None, :, None], _AS_GIVEN)
         else:
             walk = walk or walker(average.kernel, average.settings_type, dtype)

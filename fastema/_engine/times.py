@@ -12,7 +12,7 @@ from fastema._engine.arrays import is_missing, unmasked
 from fastema._engine.average import Array, Clock
 
 _UNITS = {  # NumPy's code, the seconds in it, and the other spellings that pandas.Timedelta reads
-    "W": (Fraction(604800), "w"),
+    "W": (Fraction(604800), "w week weeks"),
     "D": (Fraction(86400), "d day days"),
     "h": (Fraction(3600), "h hr hour hours"),
     "m": (Fraction(60), "m min minute minutes"),
@@ -25,6 +25,7 @@ _UNITS = {  # NumPy's code, the seconds in it, and the other spellings that pand
     "as": (Fraction(1, 10**18), ""),
 }
 _WORDS = {word: seconds for seconds, words in _UNITS.values() for word in words.split()}
+_MONTHS = ("M", "MS", "Ms")  # to pandas, not minutes or milliseconds
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 
 
@@ -40,7 +41,12 @@ class Times(NamedTuple):
 
 def is_duration(value: object) -> bool:
     """Whether `value` is meant as a length of time."""
-    return isinstance(value, datetime.timedelta | np.timedelta64 | str)
+    return isinstance(value, datetime.timedelta | np.timedelta64 | str) or _is_offset(value)
+
+
+def _is_offset(value: object) -> bool:
+    """Whether `value` is one of pandas' date offsets."""
+    return hasattr(value, "is_on_offset")
 
 
 def _tick(dtype: np.dtype[Any]) -> Fraction | None:
@@ -49,21 +55,39 @@ def _tick(dtype: np.dtype[Any]) -> Fraction | None:
 
 
 def _parse(text: str) -> Fraction | None:
+    if re.search(r"\d,(?!\d{3}(?!\d))\d", text):  # a decimal comma
+        return None
     text = re.sub(r"[+,]", "", text).strip()
+    if text.isalpha():  # a frequency, such as "D"
+        text = f"1{text}"
     if re.fullmatch(rf"P({_NUMBER}[WD])*(T({_NUMBER}[HMS])+)?", text):  # ISO 8601
         text = re.sub("[PT]", "", text).lower()
     text = re.sub(rf"(\d+):(\d+):{_NUMBER}$", r"\1h\2m\3s", text)
     term = rf"{_NUMBER}\s*([^\W\d]+)\s*"
     terms = re.findall(term, text) if re.fullmatch(f"({term})+", text) else []
-    if not terms or any(word == "M" or word.lower() not in _WORDS for _, word in terms):
+    if not terms or any(word in _MONTHS or word.lower() not in _WORDS for _, word in terms):
         return None
     return sum((Fraction(number) * _WORDS[word.lower()] for number, word in terms), Fraction())
+
+
+def _offset_seconds(offset: Any) -> Fraction | None:
+    if offset.normalize:
+        return None
+    if type(offset).__name__ != "DateOffset":
+        return _parse(re.sub(r"W-\w+$", "W", offset.freqstr))  # any week has seven days
+    parts = offset.kwds or {"days": 1}
+    if not all(unit.endswith("s") for unit in parts):  # `hour=2` sets a field of the time
+        return None
+    seconds = _parse(" ".join(f"{count} {unit}" for unit, count in parts.items()))
+    return seconds and seconds * offset.n
 
 
 def seconds_in(name: str, duration: Any) -> Fraction:
     """Return a positive duration in seconds, exactly."""
     if isinstance(duration, str):
         seconds = _parse(duration)
+    elif _is_offset(duration):
+        seconds = _offset_seconds(duration)
     elif isinstance(duration, datetime.timedelta) and not hasattr(duration, "asm8"):
         seconds = Fraction(duration // duration.resolution, 10**6)
     else:
@@ -83,6 +107,9 @@ def _plain(time: Any) -> tuple[str, Any]:
     if isinstance(time, datetime.datetime) and time.utcoffset() is not None:
         utc = time.astimezone(datetime.UTC).replace(tzinfo=None)
         return "datetimes with a zone", _plain(utc)[1]
+    if hasattr(time, "calendar"):  # cftime's dates, which count days by their own calendar
+        seconds = ((time.toordinal() * 24 + time.hour) * 60 + time.minute) * 60 + time.second
+        return f"{time.calendar} dates", np.timedelta64(seconds * 10**6 + time.microsecond, "us")
     if isinstance(time, datetime.date | np.datetime64):
         return "datetimes", np.datetime64(getattr(time, "asm8", time))
     if isinstance(time, datetime.timedelta | np.timedelta64):
@@ -134,4 +161,5 @@ def times_of(times: Any) -> Times:
     ticks = np.require(array, {"f": np.float64, "u": np.uint64}.get(kind, np.int64), ["C", "A"])
     if kind == "f":
         require_present(~np.isfinite(ticks))
-    return Times(ticks, Clock(seconds, kind != "f"))
+        return Times(ticks, Clock(None, False, max(float(np.finfo(array.dtype).eps), 2.0**-52)))
+    return Times(ticks, Clock(seconds, True))

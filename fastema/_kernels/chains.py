@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fastema._kernels.exponential import FIELDS, Decay, ema
 from fastema._kernels.jit import inline, routine
-from fastema._kernels.lanes import at_most, finite, recur, where
+from fastema._kernels.lanes import at_most, finite, recur, snap, where
 from fastema._kernels.tracks import Rows, height, later, load, load_inside, prefetch, spare, store
 from fastema._kernels.window import SLOTS, Window, sma, wma
 
@@ -36,10 +36,10 @@ def cascade(
         source, target = spare(x, scratch, k, start, stop), spare(x, scratch, k + 1, start, stop)
         ema(p.decay, later(memory, (k + 1) * FIELDS), source, source, target, start, stop, scratch)
     for i in range(start, stop, height(x)):
-        total = last = load_inside(spare(x, scratch, 0, start, stop), i)
+        total = previous = load_inside(spare(x, scratch, 0, start, stop), i)
         for k, gain in enumerate(p.gains):
             smoother = load_inside(spare(x, scratch, k + 1, start, stop), i)
-            total, last = total + gain * (smoother - last), smoother
+            total, previous = total + gain * (smoother - previous), smoother
         prefetch(out, i)
         store(out, i, total)
 
@@ -114,7 +114,8 @@ def vwma(
     for i in range(start, stop, height(x)):
         prefetch(out, i)
         total = load_inside(volumes, i)
-        store(out, i, where(total == 0, math.nan, load_inside(values, i) / total))
+        mean = snap(load_inside(values, i) / total, load(x, i), p.back // 4 + 64)
+        store(out, i, where(total == 0, math.nan, mean))
 
 
 class Adaptive(NamedTuple):
@@ -133,7 +134,7 @@ def kama(
         prefetch(x, i)
         store(moves, i, abs(load(x, i) - load(x, i - 1)))
     sma(p.window, memory, moves, moves, means, start, stop, scratch)
-    mean = load(memory, 0)
+    mean, slack = load(memory, 0), int(min(16 + 4 / p.fast**2, 4000))  # ulps, on flat data
     for i in range(start, stop, height(x)):
         values, path = load(x, i), load_inside(means, i) * rows
         efficiency = at_most(abs(values - load(x, i - rows)) / path, 1.0)  # 1 where flat: 0 / 0
@@ -141,5 +142,5 @@ def kama(
         alpha = where(finite(path), root * root, 1.0)  # until there is a path, follow the values
         results, mean = recur(1.0 - alpha, where(finite(values), alpha * values, 0.0), mean)
         prefetch(out, i)
-        store(out, i, where(finite(path), results, math.nan))
+        store(out, i, where(finite(path), snap(results, values, slack), math.nan))
     store(memory, 0, mean)

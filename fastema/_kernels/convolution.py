@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastema._kernels.jit import allocating, inline, routine
-from fastema._kernels.lanes import some, where
+from fastema._kernels.lanes import snap, some, where
 from fastema._kernels.tracks import Rows, filled, height, load, load_inside, store
 
 
@@ -32,6 +32,12 @@ def taps_of(weights: Any, back: int, ahead: int, least: int) -> Taps:
 
 
 @inline
+def _store(p: Taps, x: Rows, out: Rows, i: int, means: Any) -> None:
+    """A mean within its own rounding of the newest value becomes that, so flat stays flat."""
+    store(out, i, snap(means, load(x, i + p.ahead), len(p.weights) + 16))
+
+
+@inline
 def _carefully(p: Taps, x: Rows, out: Rows, i: int) -> None:
     """One vector of results over the values present. A zero weight hides an infinity."""
     total = divisor = size = count = filled(x, 0.0)
@@ -45,7 +51,7 @@ def _carefully(p: Taps, x: Rows, out: Rows, i: int) -> None:
             size += where(here, abs(weight), 0.0)
             count += where(here, 1.0, 0.0)
     defined = (count >= p.least) & (abs(divisor) > 1e-12 * size)
-    store(out, i, where(defined, total / divisor, math.nan))
+    _store(p, x, out, i, where(defined, total / divisor, math.nan))
 
 
 @routine
@@ -66,10 +72,10 @@ def convolve(
                 d += weight * load_inside(x, row + 3 * rows)
                 row += 1
             if not (p.wary and some((a != a) | (b != b) | (c != c) | (d != d))):
-                store(out, i, a)
-                store(out, i + rows, b)
-                store(out, i + 2 * rows, c)
-                store(out, i + 3 * rows, d)
+                _store(p, x, out, i, a)
+                _store(p, x, out, i + rows, b)
+                _store(p, x, out, i + 2 * rows, c)
+                _store(p, x, out, i + 3 * rows, d)
                 i = end
         while i < end:
             _carefully(p, x, out, i)

@@ -2,6 +2,7 @@
 
 `extents[series]` is a series' first row and its length. A task is `batch` rows of `scores`, each
 of which receives the mean squared error, the mean absolute error and the number of rows scored.
+Values are first multiplied by `scales[series]`, a power of two.
 """
 
 import functools
@@ -27,10 +28,10 @@ _dense, _single = OPEN[DENSE], OPEN[SINGLE]
 
 
 @inline
-def _add(sums: Sums, actual: Vector, forecast: Vector) -> Sums:
+def _add(sums: Sums, actual: Vector, forecast: Vector, scale: float) -> Sums:
     """Count the rows that have both. An infinity on either side is an infinite error."""
     both = (actual == actual) & (forecast == forecast)
-    error = where(both, at_most(abs(actual - forecast), math.inf), 0.0)
+    error = where(both, at_most(abs(actual * scale - forecast * scale), math.inf), 0.0)
     return sums[MSE] + error * error, sums[MAE] + error, sums[COUNT] + where(both, 1.0, 0.0)
 
 
@@ -42,7 +43,9 @@ def _report(scores: Any, row: int, sums: Sums) -> None:
     store_inside(track, COUNT, count)
 
 
-def _score(ticket: Any, batch: int, scores: Any, x: Any, extents: Any, fitted: Any) -> None:
+def _score(
+    ticket: Any, batch: int, scores: Any, x: Any, extents: Any, scales: Any, fitted: Any
+) -> None:
     task = claim(ticket)
     while task >= 0:
         for series in range(task * batch, min((task + 1) * batch, len(scores))):
@@ -52,7 +55,7 @@ def _score(ticket: Any, batch: int, scores: Any, x: Any, extents: Any, fitted: A
             zero = filled(actual, 0.0)
             sums = zero, zero, zero
             for i in range(0, rows, LANES):
-                sums = _add(sums, load(actual, i), load(forecast, i))
+                sums = _add(sums, load(actual, i), load(forecast, i), scales[series])
             _report(scores, series, sums)
         task = claim(ticket)
 
@@ -63,6 +66,7 @@ def _try_alphas(
     scores: Any,
     x: Any,
     extents: Any,
+    scales: Any,
     inits: Any,
     least: Any,
     alphas: Any,
@@ -82,7 +86,9 @@ def _try_alphas(
             actual = _dense(x, 0, origin, 0, 1, 0, rows)
             zero = filled(actual, 0.0)
             sums = zero, zero, zero
-            sums = _add(sums, load(actual, 0), where(offsets(actual) == 0, init, math.nan))
+            sums = _add(
+                sums, load(actual, 0), where(offsets(actual) == 0, init, math.nan), scales[trial]
+            )
             for start in range(0, rows, _BLOCK):
                 stop = min(start + _BLOCK, rows)
                 if out.size:
@@ -91,14 +97,14 @@ def _try_alphas(
                     means = spare(actual, scratch, 0, start, stop)
                 ema(p, memory, actual, actual, means, start, stop, scratch)
                 for i in range(start, stop, LANES):
-                    sums = _add(sums, load(actual, i + 1), load(means, i))
+                    sums = _add(sums, load(actual, i + 1), load(means, i), scales[trial])
             _report(scores, trial, sums)
         task = claim(ticket)
 
 
 _READ = types.Array(types.float64, 3, "C", readonly=True)
 _WRITTEN = types.float64[:, :, ::1]
-_SHARED = TICKET, types.int64, _WRITTEN, _READ, types.int64[:, ::1]
+_SHARED = TICKET, types.int64, _WRITTEN, _READ, types.int64[:, ::1], types.float64[::1]
 
 
 @functools.cache

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import overload
 
-from fastema._kernels.jit import build, routine
+from fastema._kernels.jit import OPTIONS, build, inline, routine
 from fastema._kernels.tracks import Rows, peek, poke
 
 # Where a window over times ends.
@@ -25,6 +26,44 @@ class Period(NamedTuple):
     ahead: Any
     end: int
     least: int
+    epsilon: float  # of float times, else 0
+    left: bool  # whether each end is closed
+    right: bool
+
+
+@inline
+def _rounding(time: float, length: float, epsilon: float) -> float:
+    """How far from `length` a difference of float times near `time` may be, and still mean it.
+
+    Two rounded times are less than an ulp off together. A grid such as `start + k * step` is
+    rounded twice, and gets that allowance too while it is nothing beside the window. Coarser
+    floats may well be exact, and then differences a whole ulp apart must not be confused.
+    """
+    bits = np.float64(min(abs(time), 1e308)).view(np.int64)
+    ulp = np.int64(bits >> 52 << 52).view(np.float64) * epsilon
+    return max(0.999 * ulp, min(2 * ulp + 2.0**-51 * length, 2.0**-20 * length))
+
+
+def _edge(length: Any, closed: bool, time: Any, way: float, epsilon: float) -> Any:
+    """The largest difference from `time`, back (-1) or ahead (1), that lies in its window."""
+
+
+@overload(_edge, strict=False, jit_options={"forceinline": True, **OPTIONS})
+def _edge_of(length: Any, *_: Any) -> Any:
+    def whole(length: Any, closed: bool, time: Any, way: float, epsilon: float) -> Any:
+        return length
+
+    def rounded(length: Any, closed: bool, time: Any, way: float, epsilon: float) -> Any:
+        slack = _rounding(max(abs(time), abs(time + way * length)), length, epsilon)
+        return length + slack if closed else max(length - slack, 0.0)
+
+    return rounded if isinstance(length, numba.types.Float) else whole
+
+
+def kept(p: Period, side: str, times: Any) -> Any:
+    """The most ticks that a later, or an earlier, row's window can reach past one of `times`."""
+    length = getattr(p, side)
+    return length + 4 * p.epsilon * (abs(times) + 2 * length) if p.epsilon else length
 
 
 @routine
@@ -33,17 +72,26 @@ def sma_timed(
 ) -> None:
     """The SMA over a duration. A block ends when the window's oldest row has entered it."""
     low = start
-    while low > 0 and peek(times, start) - peek(times, low - 1) <= p.back:
+    back = (
+        _edge(p.back, p.left, peek(times, min(start, x.end - 1)), -1.0, p.epsilon)
+        if start
+        else p.back
+    )
+    while low > 0 and peek(times, start) - peek(times, low - 1) <= back:
         low -= 1
     high = block = low  # the window is rows low to high; those before `block` are summed backwards
     pivot = total = count = 0.0
     for i in range(start, stop):
         now = peek(times, i)
-        while now - peek(times, low) > p.back:
+        back, ahead = (
+            _edge(p.back, p.left, now, -1.0, p.epsilon),
+            _edge(p.ahead, p.right, now, 1.0, p.epsilon),
+        )
+        while now - peek(times, low) > back:
             low += 1
         while high < x.end and (
             (high <= i and (p.end != BEFORE_TIME or peek(times, high) != now))
-            or (p.end == AHEAD and peek(times, high) - now <= p.ahead)
+            or (p.end == AHEAD and peek(times, high) - now <= ahead)
         ):
             value = peek(x, high) - pivot
             total += value if value == value else 0.0

@@ -245,6 +245,12 @@ def later(e: Emitter, track: Any, rows: Any) -> Any:
     return e.ir.insert_value(track, e.ir.ptrtoint(access.pointer(rows, I64), I64), 0)
 
 
+@primitive(lambda track, _: track, widen=False)
+def until(e: Emitter, track: Any, end: Any) -> Any:
+    """The same track, ending at row `end`."""
+    return e.ir.insert_value(track, end, 4)
+
+
 @primitive(floats, widen=False)
 def load(e: Emitter, track: Any, row: Any) -> Any:
     """The vector that starts at `row`. Columns past the track's width read as zero."""

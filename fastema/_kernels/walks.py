@@ -21,6 +21,7 @@ from fastema._kernels.tracks import (
     ring,
     store_inside,
     transpose,
+    until,
 )
 
 _across = OPEN[ACROSS]
@@ -50,7 +51,8 @@ def whole(
     """Walk the tracks as they lie."""
     keep_loops()
     while start < stop:
-        run(p, memory, x, side, out, start, min(start + plan.block, stop), scratch)
+        # A kernel stores whole vectors, and the rows after `stop` may have their results already.
+        run(p, memory, x, side, until(out, stop), start, min(start + plan.block, stop), scratch)
         start += plan.block
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastema._containers import Unwrapped, unwrap
-from fastema._containers.base import is_name
+from fastema._containers.base import is_name, require_fixed_bins
 from fastema._engine.arrays import FLOAT64, result_dtype
 from fastema._engine.average import Request
 from fastema._engine.evaluate import require_times, starts_of
@@ -92,6 +92,7 @@ class Stream:
                 self._value = results.item(-1)
                 return results
         times, by = self._times if times is None else times, self._by if by is None else by
+        require_fixed_bins(by)
         if x is None or is_name(x) or getattr(x, "shape", None) == ():
             times, by = (None if one is None else [one] for one in (times, by))
             return float(self._update(unwrap([x], 0, by, times))[0])

@@ -14,6 +14,7 @@ from fastema._engine.evaluate import started
 from fastema._engine.keys import Keys
 from fastema._engine.order import Order, order_of
 from fastema._engine.times import Times
+from fastema._kernels import period
 
 
 class Kept(NamedTuple):
@@ -43,7 +44,7 @@ def average_of(request: Request, clock: Clock | None) -> Average:
 def _finer(a: Clock, b: Clock) -> Clock:
     """A clock that can count the ticks of both."""
     if a.seconds is None or b.seconds is None:
-        return Clock(None, a.whole and b.whole)
+        return Clock(None, a.whole and b.whole, max(a.epsilon, b.epsilon))
     scale = a.seconds.denominator * b.seconds.denominator
     return Clock(Fraction(math.gcd(int(a.seconds * scale), int(b.seconds * scale)), scale), True)
 
@@ -170,7 +171,8 @@ def _from_rows(
     else:
         ticks, unsigned = order.times.ticks, order.times.unsigned
         ages = np.repeat(unsigned[ends - 1], np.diff(bounds)) - unsigned[bounds[0] :]
-        starts = ends - np.add.reduceat(ages <= average.settings.back, bounds[:-1] - bounds[0])
+        near = ages <= period.kept(average.settings, "back", unsigned[bounds[0] :])
+        starts = ends - np.add.reduceat(near, bounds[:-1] - bounds[0])
     spans = zip(starts.tolist(), ends.tolist(), strict=True)
     after = [Kept(arranged[a:b].copy(), ticks[a:b].copy()) for a, b in spans]
     return results[old:].astype(result_dtype(x), copy=old > len(x)), after

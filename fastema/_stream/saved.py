@@ -38,8 +38,7 @@ def save(settings: dict[str, Any], past: Past | None, value: Any) -> dict[str, A
             "shape": list(past.shape),
             "columns": past.columns,
             "keyed": past.keyed,
-            "clock": clock
-            and {"seconds": clock.seconds and str(clock.seconds), "whole": clock.whole},
+            "clock": clock and clock._asdict() | {"seconds": clock.seconds and str(clock.seconds)},
             "keys": list(past.kept),
             "lengths": lengths,
             "values": values,
@@ -81,6 +80,8 @@ def _past(saved: Any, requests: Any) -> Past:
     clock = saved["clock"]
     if clock is not None:
         clock = Clock(clock["seconds"] and Fraction(clock["seconds"]), bool(clock["whole"]))
+        if not clock.whole:
+            clock = clock._replace(epsilon=float(saved["clock"].get("epsilon", 2.0**-52)))
     request: Request = requests(clock is not None)
     _require(request.timed == (clock is not None), "its clock does not fit the settings")
     average = average_of(request, clock)

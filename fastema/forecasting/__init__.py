@@ -88,7 +88,7 @@ def forecast(
     0.3
     """
     request, fit = _describe(method, args, options)
-    data = unwrap(x, axis, by)
+    data = unwrap(x, axis, by, timed=True)  # a time index sets the order of the rows
     panel = Panel(data, data.aligned(request))
     choose = _choice.fitted if fit else _choice.picked if request.sweep else _choice.given
     forecasts, scores, values = choose(panel, request)
@@ -97,12 +97,14 @@ def forecast(
         values = values.astype(np.int64)
     parameter = request.values[0] if request.name == "weights" else panel.per_series(values)
     dtype = result_dtype(data.values)
+    with np.errstate(over="ignore"):  # a mean square over 1e308 is infinite
+        mse = scores[MSE] / panel.scales / panel.scales
     return Forecast(
         panel.per_row(forecasts.fitted.astype(dtype, copy=False)),
         panel.per_series(forecasts.next.astype(dtype, copy=False)),
         {request.name: parameter},
-        panel.per_series(scores[MSE]),
-        panel.per_series(scores[MAE]),
+        panel.per_series(mse),
+        panel.per_series(scores[MAE] / panel.scales),
     )
 
 

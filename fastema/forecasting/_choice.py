@@ -51,7 +51,7 @@ def fitted(panel: Panel, request: Request) -> Choice:
     rule = p.adjust, seeded, p.ages
 
     def run(series: Array, alphas: Array, least: Array, out: Array = _DISCARD) -> Array:
-        settings = panel.inits[series], least[series], alphas, rule, out
+        settings = panel.scales[series], panel.inits[series], least[series], alphas, rule, out
         return scored(fitting.trier(), panel.values, panel.extents[series], *settings)[MSE]
 
     least = common = np.full(len(panel.inits), int(p.least))

@@ -16,6 +16,7 @@ from fastema._kernels import fitting
 from fastema._kernels.exponential import HELD
 
 _TASK = 2**17  # rows in a task
+_TOP_EXPONENT = 450  # of scaled values: 2^900 leaves room for sums, and much more for small errors
 
 
 class Forecasts(NamedTuple):
@@ -34,7 +35,7 @@ class Panel:
         moved = np.moveaxis(values, data.axis, -1)
         self.row_shape, rows = moved.shape[:-1], moved.shape[-1]
         columns = math.prod(self.row_shape)
-        self.order = arrange(request, rows, data.by, None)
+        self.order = arrange(request, rows, data.by, data.times)._replace(times=None)
         self.values = self.order.arrange(
             np.ascontiguousarray(moved, FLOAT64).reshape(columns, rows, 1)
         )
@@ -53,6 +54,16 @@ class Panel:
         self.inits = np.full(len(self.extents), fresh[HELD] if fresh else math.nan)
         if self.starts is not None:
             self.inits = self.starts.repeat(self.shape[1])
+        self.scales = self._scales()
+
+    def _scales(self) -> Array:
+        """For each series, a power of two under which its squared errors can be summed."""
+        largest = np.fmax(np.abs(self.inits), 0.0)
+        if self.extents[:, 1].any():
+            sizes = np.abs(self.values[..., 0])
+            sizes[sizes == math.inf] = 0.0
+            largest = np.fmax(largest, np.fmax.reduceat(sizes, self.bounds[:-1], axis=1).ravel())
+        return np.ldexp(1.0, np.minimum(_TOP_EXPONENT - np.frexp(largest)[1], 1000))
 
     def shifted(self, fill: Callable[[Array], object]) -> Forecasts:
         """Make the averages that `fill(out)` writes into forecasts for the rows after theirs."""
@@ -70,9 +81,9 @@ class Panel:
         return self.shifted(lambda out: compute(average, self.values, out, self.order, None, state))
 
     def scores(self, fitted: Array, actual: Array | None = None) -> Array:
-        """Each series' scores, as (3, series), on the rows that `actual` has."""
+        """Each series' scores, as (3, series), on the rows that `actual` has, under `scales`."""
         actual = self.values if actual is None else actual
-        return scored(fitting.scorer(), actual, self.extents, fitted.reshape(1, -1, 1))
+        return scored(fitting.scorer(), actual, self.extents, self.scales, fitted.reshape(1, -1, 1))
 
     def copy(self, source: Forecasts, target: Forecasts, series: Array) -> None:
         """Copy the forecasts of the series that are flagged."""

@@ -14,6 +14,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import output, start
 from samples import hostile, inf, nan, prices, series
 
 import fastema as fe
@@ -455,3 +456,53 @@ def test_the_chart_family_is_refused(x):
             lazily(average, x, 4)
     with pytest.raises(TypeError, match="chart family"):
         lazily(fe.vwma, x, np.ones(8), 4)
+
+
+def test_later_changes_to_arguments_do_not_reach_a_result():
+    x, times, by, init = prices(20, 2), np.arange(20), np.arange(20) % 2, np.ones(2)
+    calls = [
+        lambda x: fe.sma(x, 4, times=times, by=by),
+        lambda x: fe.ema(x, halflife=4, times=times.view("m8[s]").view("i8")),
+        lambda x: fe.ema(x, 4, init=init),
+    ]
+    pairs = [(call(chunked(x, [7])), call(x)) for call in calls]
+    times *= 5
+    by[:] = init[:] = 0
+    for got, expected in pairs:
+        close(got.compute(), expected)
+
+
+@pytest.mark.parametrize("keys", [np.arange(12) % 2, np.array(list("ab") * 6, object)])
+def test_xarray_with_other_chunked_coordinates(keys):
+    time = pd.date_range("2025", periods=12)
+    coords = {"time": time, "key": ("time", keys), "depth": ("time", prices(12))}
+    data = xr.DataArray(prices(12), coords, "time", name="v")
+    lazy = data.chunk(time=5)
+    for x, whole in (lazy, data), (lazy.to_dataset(), data.to_dataset()):
+        for window, by in ("3D", None), (2, "key"), ("3D", "key"), (2, lazy.time.dt.day % 2):
+            got = lazily(fe.sma, x, window, by=by)
+            xr.testing.assert_allclose(got.compute(), fe.sma(whole, window, by=by))
+    in_memory = data.assign_coords(depth=lazy.depth)
+    xr.testing.assert_allclose(lazily(fe.sma, in_memory, "3D"), fe.sma(data, "3D"))
+
+
+@pytest.mark.skipif(dask.__version__ < "2025.3", reason="arrays had no query planning")
+def test_arrays_under_query_planning():
+    code = """
+    import dask.array as da
+    lazy = da.arange(8.0, chunks=2).rechunk(3) + 1
+    keys = da.arange(8, chunks=5) % 2
+    print(*(fe.sma(lazy, 2) * 2)[5:].compute())
+    print(fe.ema(lazy, [1, 3], by=keys).compute()[2, 1].round(3))
+    """
+    got = output(start(code, DASK_ARRAY__QUERY_PLANNING="True"))
+    assert got == ["11.0", "13.0", "15.0", "2.333"]
+
+
+def test_groupers_and_categorical_numbers():
+    frame = pd.DataFrame({"when": pd.date_range("2025", periods=30, freq="5h"), "v": range(30)})
+    lazy, daily = dd.from_pandas(frame, 4), pd.Grouper(key="when", freq="D")
+    same(lazily(fe.sma, lazy, 2, by=daily), fe.sma(frame, 2, by=daily))
+    same(lazily(fe.sma, lazy.v.astype("category"), 2), fe.sma(frame.v, 2))
+    with pytest.raises(ValueError, match="bins of 7h that start from the data"):
+        fe.sma(lazy, 2, by=pd.Grouper(key="when", freq="7h"))

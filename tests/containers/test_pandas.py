@@ -61,7 +61,8 @@ def test_plain_averages_match_pandas(table):
 
 
 @pytest.mark.parametrize(
-    "dtype", [object, "str", "string[python]", "category", pd.ArrowDtype(pa.string())]
+    "dtype",
+    [object, pd.Series(["text"]).dtype, "string[python]", "category", pd.ArrowDtype(pa.string())],
 )
 def test_groups_match_pandas(table, dtype):
     expected = per_key(table, "key", lambda part: part[["p", "q"]].ewm(span=5).mean())
@@ -260,3 +261,86 @@ def test_results_for_each_series_are_labelled():
 def test_bad_input(table, call, error, words):
     with pytest.raises(error, match=words):
         call(table)
+
+
+def test_renaming_a_result_leaves_the_input():
+    frame = pd.DataFrame({"a": [1.0, 2, 3], "b": pd.array([1, 2, 3], "Int64"), "k": 0})
+    for x in frame, frame[["a", "k"]], frame.a:
+        results = [fe.sma(x, 2), fe.sma(x, [2, 3]), *fe.forecast(x, "sma", 2)[:2]]
+        results += [fe.forecast(x, "sma", 2, by=frame.k).next, fe.stream.SMA(2).update(x)]
+        for labels in (labels for result in results for labels in getattr(result, "axes", ())):
+            labels.names = ["changed"] * labels.nlevels
+        assert [labels.name for labels in x.axes] == [None] * x.ndim
+
+
+def test_offsets_as_durations():
+    hourly = pd.Series([2, 4, 9], pd.date_range("2025", periods=3, freq="h"))
+    for window in pd.offsets.Hour(2), 2 * hourly.index.freq, pd.DateOffset(hours=1, minutes=60):
+        assert fe.sma(hourly, window).tolist() == [2, 3, 6.5]
+        assert fe.stream.SMA(window).update(hourly).tolist() == [2, 3, 6.5]
+    for window in "D", pd.offsets.Day(), pd.offsets.Week(weekday=6):
+        assert fe.sma(hourly, window).tolist() == [2, 3, 5]
+    assert_series_equal(
+        fe.ema(hourly, halflife=pd.offsets.Minute(90)), fe.ema(hourly, halflife="1.5h")
+    )
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        *("3MS", "MS", "3M", "3ME", "1QS", "2B", "1Y", "1,5h"),
+        *(pd.offsets.MonthBegin(3), pd.offsets.BDay(), pd.offsets.Hour(-1)),
+        *(pd.DateOffset(months=1), pd.DateOffset(hour=2), pd.DateOffset(hours=-2)),
+    ],
+)
+def test_durations_of_no_fixed_length(window):
+    monthly = pd.Series([2, 4, 9], pd.date_range("2025", periods=3, freq="MS"))
+    with pytest.raises(ValueError, match="fixed length"):
+        fe.sma(monthly, window)
+
+
+def test_categorical_numbers():
+    ratings = pd.Series([2, 4, None, 9, 5], name="r")
+    for dtype in "float64", "float32", "Int64":
+        x = ratings.astype(dtype).astype("category")
+        got = fe.sma(x, 2, min_periods=1)
+        assert got.tolist() == [2, 3, 4, 9, 7]
+        assert got.dtype == ("float32" if dtype == "float32" else "float64")
+        assert_series_equal(fe.sma(x.to_frame(), 2, min_periods=1).r, got)
+
+
+@pytest.mark.parametrize("options", [{"freq": "D"}, {"freq": "7h"}, {"freq": "ME"}, {"freq": "W"}])
+def test_a_grouper(options):
+    when = pd.date_range("2025-01-25", periods=90, freq="5h", tz="Europe/Paris", name="when")
+    frame = pd.DataFrame({"site": np.arange(90) % 2, "v": prices(90)}, when)
+    grouper = pd.Grouper(**options)
+
+    def expected(by):
+        return frame.groupby(by).v.transform(lambda part: part.ewm(span=3).mean())
+
+    assert_series_equal(fe.ema(frame.v, 3, by=grouper), expected(grouper))
+    assert_series_equal(fe.ema(frame, 3, by=["site", grouper]).v, expected(["site", grouper]))
+    named = fe.ema(frame.reset_index(), 3, by=pd.Grouper(key="when", **options))
+    assert_allclose(named.v, expected(grouper))
+    assert list(named) == ["site", "v"]
+    backwards = frame.v[::-1]
+    totals = fe.sma(backwards, 200, min_periods=1, center=True, by=grouper)
+    assert_allclose(totals[::-1], frame.v.groupby(grouper).transform("mean"))
+
+
+def test_keys_as_plain_lists():
+    years, months, x = [1, 1, 1, 2], [1, 2, 1, 1], [8, 0, 2, 5]
+    assert fe.ema(x, 3, by=[years, months]).tolist() == [8, 0, 4, 5]
+    frame = pd.DataFrame({"year": years, "x": x})
+    assert fe.ema(frame, 3, by=["year", months]).x.tolist() == [8, 0, 4, 5]
+    assert fe.ema(frame.x, 3, by=[years, months]).tolist() == [8, 0, 4, 5]
+
+
+def test_forecasts_follow_a_time_index():
+    sales = pd.Series([1.0, 2, 3, 4], pd.date_range("2025", periods=4))
+    for rows in [3, 2, 1, 0], [2, 0, 3, 1]:
+        got = fe.forecast(sales.iloc[rows], "sma", window=1)
+        assert got.next == 4
+        assert_series_equal(got.fitted, sales.shift().iloc[rows])
+    got = fe.forecast(sales.to_period()[::-1], "sma", window=1, by=[0, 1, 0, 1])
+    assert got.next.tolist() == [4, 3]

@@ -1,4 +1,5 @@
 import datetime
+import pickle
 
 import numpy as np
 import polars as pl
@@ -189,3 +190,17 @@ def test_results_for_each_series_are_labelled():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_expressions_can_be_serialised():
+    frame, column = pl.DataFrame({"x": [8, 2, 4], "t": [0, 1, 5], "k": 1}), pl.col("x").fastema
+    for expression in column.sma(2, times="t"), column.ema(halflife=[1, 2], times="t", by="k"):
+        expected = frame.select(expression)
+        assert_frame_equal(frame.select(pickle.loads(pickle.dumps(expression))), expected)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Date, pl.Binary, pl.Duration])
+def test_an_expression_on_a_column_of_another_kind(dtype):
+    frame = pl.DataFrame({"name": [1, 2]}).cast(dtype)
+    with pytest.raises(TypeError, match="column 'name' must hold real numbers"):
+        frame.select(pl.col("name").fastema.sma(2))

@@ -1,6 +1,7 @@
 import inspect
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -113,3 +114,30 @@ def test_a_dataset_unwraps_to_one_matrix():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("calendar", ["noleap", "360_day", "standard"])
+def test_climate_calendars(calendar):
+    time = xr.date_range("2000-02-27", periods=5, calendar=calendar, use_cftime=True)
+    rain = xr.DataArray([2, 4, 9, 5], {"time": time[:4]})
+    assert fe.sma(rain, "2D").values.tolist() == [2, 3, 6.5, 7]
+    assert fe.sma(rain.chunk(time=3), "2D").values.tolist() == [2, 3, 6.5, 7]
+    assert fe.sma(rain.to_series(), "2D").tolist() == [2, 3, 6.5, 7]
+    assert fe.forecast(rain[::-1], "sma", 1).next == 5
+
+    bounds = xr.Variable(("time", "side"), np.stack([time[:-1], time[1:]], 1))
+    data = xr.Dataset({"rain": rain, "time_bnds": bounds})
+    numbered = data.assign(time_bnds=bounds.copy(data=np.arange(8).reshape(4, 2)))
+    numbered.time.attrs["bounds"] = "time_bnds"
+    for x in data, data.chunk(time=3), numbered:
+        got = x.fastema.sma("2D", dim="time")
+        assert got.rain.values.tolist() == [2, 3, 6.5, 7]
+        xr.testing.assert_identical(got.time_bnds, x.time_bnds)
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning", "error::FutureWarning")
+def test_zoned_times():
+    time = pd.date_range("2025-03-30", periods=4, freq="h", tz="Europe/Paris")
+    rain = xr.DataArray([2, 4, 9, 5], {"time": time})
+    assert fe.sma(rain, "2h").values.tolist() == [2, 3, 6.5, 7]
+    assert fe.sma(rain, 1, by="time").values.tolist() == [2, 4, 9, 5]
