@@ -209,7 +209,7 @@ def test_a_bad_state_changes_nothing(damage, complaint):
 
 
 @pytest.mark.parametrize(
-    "case", json.loads((Path(__file__).parent / "stream_format_1.json").read_text())
+    "case", json.loads((Path(__file__).parent / "saved/stream_format_1.json").read_text())
 )
 def test_format_1_still_loads(case):
     """Each state was saved after all rows but the last two. Never regenerate this file."""

@@ -1,0 +1,38 @@
+"""What released versions saved loads whole. Never regenerate the files in saved/.
+
+Commit 8504896 wrote those of format 1, each with the results that it went on to give.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastema as fe
+
+
+def cases(name):
+    return pickle.loads((Path(__file__).parent / "saved" / name).read_bytes())
+
+
+@pytest.mark.parametrize("case", cases("stream_format_1.pickle"))
+def test_streams(case):
+    loaded = getattr(fe.stream, case["average"].upper())(**case["options"])
+    loaded.load_state_dict(case["state"])
+    x = case["x"] if case["frame"] is None else pd.DataFrame(case["x"], columns=case["frame"])
+    for stream in pickle.loads(pickle.dumps(loaded)), loaded, pickle.loads(case["pickle"]):
+        np.testing.assert_equal(stream.value, case["value"])
+        got = np.asarray(stream.update(x, **case["columns"]))
+        np.testing.assert_allclose(got, case["expected"], rtol=1e-7 if got.dtype == "f4" else 1e-13)
+
+
+@pytest.mark.parametrize("case", cases("shadows_format_1.pickle"))
+def test_shadows(case):
+    loaded = fe.ExponentialMovingAverage(0.9, **case["options"])
+    loaded.load_state_dict(case["state"])
+    for average in loaded, pickle.loads(case["pickle"]):
+        for variables in case["steps"]:
+            average.apply(variables)
+        np.testing.assert_allclose(average.average("w"), case["expected"], rtol=1e-6)
