@@ -17,10 +17,13 @@ def real(name: str, value: object, valid: Callable[[float], bool], expected: str
     return float(value)
 
 
-def whole(name: str, value: object, least: int = 1) -> int:
+def whole_from(least: float) -> str:
+    return "a whole number" + f" of at least {least}" * math.isfinite(least)
+
+
+def whole(name: str, value: object, least: float = 1) -> int:
     """Return `value` as an int of at least `least`. 20.0 will do; 20.5 and True will not."""
-    expected = f"a whole number of at least {least}"
-    return int(real(name, value, lambda v: v >= least and v.is_integer(), expected))
+    return int(real(name, value, lambda v: v >= least and v.is_integer(), whole_from(least)))
 
 
 def flag(name: str, value: object) -> bool:

@@ -1,36 +1,34 @@
 """The three averages."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
-from datetime import timedelta
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from fastema._containers import apply
-from fastema._describe import exponential, windows
-from fastema._kernels.smoothing import rates
-
-Number: TypeAlias = float | np.integer[Any] | np.floating[Any]
-Numbers: TypeAlias = Number | Sequence[Number]
-Duration: TypeAlias = timedelta | np.timedelta64 | str
-Lengths: TypeAlias = Number | Duration | Sequence[Number | Duration]
-Closed: TypeAlias = Literal["right", "left", "both", "neither"]
+from fastema._interfaces.call import apply
+from fastema._interfaces.registry import public
+from fastema._operators import exponential, weighted, windows
+from fastema._operators.smoothing import NAMES, rates
+from fastema._types import Axis, Closed, Column, Data, Lengths, Number, Numbers
 
 
+@public(windows.sma)
 def sma(
-    x: Any,
+    x: Data,
     window: Lengths,
     *,
     min_periods: int | None = None,
     center: bool = False,
-    times: Any = None,
+    times: Column = None,
     closed: Closed = "right",
-    by: Any = None,
-    axis: int = 0,
-    out: NDArray[Any] | None = None,
-) -> Any:
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+    out: np.ndarray | None = None,
+) -> Data:
     """Simple moving average: the mean of the values present in each window.
 
     Parameters
@@ -48,7 +46,10 @@ def sma(
     times : array-like or column name, optional
         Each row's time, in any order. By default a duration uses the time index or coordinate.
     closed : {"right", "left", "both", "neither"}
-        Which ends of a duration count. By default it covers ``(t - window, t]``.
+        Which ends count. By default a duration covers ``(t - window, t]``, and a number of rows
+        likewise; so "left" leaves out this row, and takes one more at the far end.
+    lag : int
+        Give each row the result from this many rows before it in its series, or NaN.
     by : array-like, column name or list of names, optional
         Each row's key. Each key is a series of its own; a row with no key gives NaN.
     axis : int
@@ -70,21 +71,23 @@ def sma(
     >>> fe.sma([2, 4, 9, 5], 10, times=[0, 5, 20, 21])
     array([2., 3., 9., 7.])
     """
-    request = windows.sma(window, min_periods, center, closed, times is not None)
+    request = windows.sma.request(times is not None, lag, window, min_periods, center, closed)
     return apply(request, x, axis, by, times, out)
 
 
+@public(weighted.wma)
 def wma(
-    x: Any,
+    x: Data,
     window: Number | range | None = None,
     *,
     weights: ArrayLike | None = None,
     min_periods: int | None = None,
     center: bool = False,
-    by: Any = None,
-    axis: int = 0,
-    out: NDArray[Any] | None = None,
-) -> Any:
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+    out: np.ndarray | None = None,
+) -> Data:
     """Weighted moving average: Σ weight × value ÷ Σ weight over the values present.
 
     Parameters
@@ -101,6 +104,8 @@ def wma(
         With fewer values present the result is NaN. By default the whole window.
     center : bool
         Put each result in the middle of its window, as in `sma`.
+    lag : int
+        Give each row the result from this many rows before it in its series, or NaN.
     by : array-like, column name or list of names, optional
         Each row's key. Each key is a series of its own; a row with no key gives NaN.
     axis : int
@@ -120,11 +125,13 @@ def wma(
     >>> fe.wma([4, 8, 0, 4], weights=[1, 2, 1], center=True)
     array([nan,  5.,  3., nan])
     """
-    return apply(windows.wma(window, weights, min_periods, center), x, axis, by, None, out)
+    request = weighted.wma.request(False, lag, window, weights, min_periods, center)
+    return apply(request, x, axis, by, None, out)
 
 
+@public(exponential.ema)
 def ema(
-    x: Any,
+    x: Data,
     span: Numbers | None = None,
     *,
     alpha: Numbers | None = None,
@@ -135,11 +142,12 @@ def ema(
     init: Literal["sma"] | ArrayLike | None = None,
     ignore_na: bool = False,
     min_periods: int | None = None,
-    times: Any = None,
-    by: Any = None,
-    axis: int = 0,
-    out: NDArray[Any] | None = None,
-) -> Any:
+    times: Column = None,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+    out: np.ndarray | None = None,
+) -> Data:
     """Exponential moving average: ``V[t] = decay * V[t-1] + (1 - decay) * x[t]``.
 
     Give exactly one of `span`, `alpha`, `decay`, `com` and `halflife`. A list, tuple or range
@@ -172,6 +180,8 @@ def ema(
         The result is NaN until this many values have been present. By default 1.
     times : array-like or column name, optional
         Each row's time, in any order. By default a duration uses the time index or coordinate.
+    lag : int
+        Give each row the result from this many rows before it in its series, or NaN.
     by : array-like, column name or list of names, optional
         Each row's key. Each key is a series of its own; a row with no key gives NaN.
     axis : int
@@ -193,8 +203,18 @@ def ema(
     >>> fe.ema([8, 1, 2, 4], alpha=0.5, by=["a", "b", "a", "b"])
     array([8., 1., 4., 3.])
     """
-    request = exponential.ema(
-        span, alpha, decay, com, halflife, adjust, init, ignore_na, min_periods, times is not None
+    request = exponential.ema.request(
+        times is not None,
+        lag,
+        span,
+        alpha,
+        decay,
+        com,
+        halflife,
+        adjust,
+        init,
+        ignore_na,
+        min_periods,
     )
     return apply(request, x, axis, by, times, out)
 
@@ -235,8 +255,9 @@ def smoothing(
     >>> fe.smoothing(3)
     Smoothing(alpha=0.5, decay=0.5, span=3.0, com=1.0, halflife=1.0, window=2.0)
     """
-    name, value = exponential.chosen((span, alpha, decay, com, halflife))
-    kind, number = exponential.checked(name, value)
-    a, d = rates(kind, number)
+    given = dict(zip(NAMES, (span, alpha, decay, com, halflife), strict=True))
+    name = exponential.ema.leading([key for key, value in given.items() if value is not None])
+    number = cast(float, exponential.ema.parameters[name].check(name, given[name]))
+    a, d, _ = rates(*(number if key == name else None for key in NAMES))
     half = -math.log(2) / (math.log1p(-a) if a < 0.5 else math.log(d)) if d else 0.0
     return Smoothing(a, d, 2 / a - 1, d / a, half, 1 / a)._replace(**{name: number})

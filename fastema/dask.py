@@ -13,7 +13,7 @@ Examples
 3    3.0
 """
 
-from fastema._accessor import Accessor, require
+from fastema._interfaces.accessor import Accessor, require
 
 require("dask")
 
@@ -23,4 +23,4 @@ from dask.dataframe import extensions  # noqa: E402
 @extensions.register_series_accessor("fastema")
 @extensions.register_dataframe_accessor("fastema")
 class DaskAccessor(Accessor):
-    """Lazy `ema`, `sma` and `wma` of a Series or a DataFrame, with its partitions and index."""
+    """Lazy moving averages of a Series or a DataFrame, with its partitions and index."""

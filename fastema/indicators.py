@@ -5,19 +5,21 @@ those over a window are NaN while it is in reach, and recursive ones skip it and
 result.
 """
 
-from typing import Any
+from __future__ import annotations
 
-from fastema._containers import apply
-from fastema._describe import chart
-from fastema.averages import Numbers
+from fastema._interfaces.call import apply
+from fastema._interfaces.registry import public
+from fastema._operators import chart, windows
+from fastema._types import Axis, Column, Data, Lengths, Numbers
 
 
-def rma(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(chart.rma)
+def rma(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
     """Wilder's running average: an EMA with ``alpha = 1 / window``, started from an SMA.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
 
     Examples
@@ -25,15 +27,16 @@ def rma(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
     >>> fe.rma([2, 4, 9, 5], 2)
     array([nan, 3. , 6. , 5.5])
     """
-    return apply(chart.request(chart.rma, window), x, axis, by)
+    return apply(chart.rma.request(False, lag, window), x, axis, by)
 
 
-def dema(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(chart.dema)
+def dema(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
     """Double EMA: ``2 * e1 - e2``, where each ``e`` is the EMA of the one before.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
 
     Examples
@@ -41,15 +44,16 @@ def dema(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
     >>> fe.dema([1, 2, 3, 4, 5], 2)
     array([nan, nan,  3.,  4.,  5.])
     """
-    return apply(chart.request(chart.dema, window), x, axis, by)
+    return apply(chart.dema.request(False, lag, window), x, axis, by)
 
 
-def tema(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(chart.tema)
+def tema(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
     """Triple EMA: ``3 * e1 - 3 * e2 + e3``, where each ``e`` is the EMA of the one before.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
 
     Examples
@@ -57,15 +61,24 @@ def tema(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
     >>> fe.tema([1, 2, 3, 4, 5], 2)
     array([nan, nan, nan,  4.,  5.])
     """
-    return apply(chart.request(chart.tema, window), x, axis, by)
+    return apply(chart.tema.request(False, lag, window), x, axis, by)
 
 
-def t3(x: Any, window: Numbers, *, vfactor: float = 0.7, by: Any = None, axis: int = 0) -> Any:
+@public(chart.t3)
+def t3(
+    x: Data,
+    window: Numbers,
+    *,
+    vfactor: float = 0.7,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
     """Tillson's T3: three passes of ``(1 + vfactor) * e1 - vfactor * e2``.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
     vfactor : float
         From 0, a triple EMA, to 1, a triple `dema`.
@@ -75,15 +88,16 @@ def t3(x: Any, window: Numbers, *, vfactor: float = 0.7, by: Any = None, axis: i
     >>> fe.t3(range(8), 2, vfactor=1)[-3:]
     array([nan,  6.,  7.])
     """
-    return apply(chart.request(chart.t3, window, vfactor), x, axis, by)
+    return apply(chart.t3.request(False, lag, window, vfactor), x, axis, by)
 
 
-def trima(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(chart.trima)
+def trima(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
     """Triangular average: an SMA of an SMA, whose weights peak in the middle of the window.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
 
     Examples
@@ -91,15 +105,16 @@ def trima(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
     >>> fe.trima([4, 8, 0, 4], 3)
     array([nan, nan,  5.,  3.])
     """
-    return apply(chart.request(chart.trima, window), x, axis, by)
+    return apply(chart.trima.request(False, lag, window), x, axis, by)
 
 
-def hma(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(chart.hma)
+def hma(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
     """Hull's average: ``wma(2 * wma(x, window // 2) - wma(x, window), isqrt(window))``.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
 
     Examples
@@ -107,15 +122,16 @@ def hma(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
     >>> fe.hma([1, 2, 3, 4, 5, 6], 4)
     array([nan, nan, nan, nan,  5.,  6.])
     """
-    return apply(chart.request(chart.hma, window), x, axis, by)
+    return apply(chart.hma.request(False, lag, window), x, axis, by)
 
 
-def zlema(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(chart.zlema)
+def zlema(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
     """Zero-lag EMA: the EMA of ``2 * x[t] - x[t - (window - 1) // 2]``.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
 
     Examples
@@ -123,23 +139,25 @@ def zlema(x: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
     >>> fe.zlema([1, 2, 3, 4, 5], 3)
     array([nan, nan, nan,  4.,  5.])
     """
-    return apply(chart.request(chart.zlema, window), x, axis, by)
+    return apply(chart.zlema.request(False, lag, window), x, axis, by)
 
 
+@public(chart.alma)
 def alma(
-    x: Any,
+    x: Data,
     window: Numbers,
     *,
     sigma: float = 6,
     offset: float = 0.85,
-    by: Any = None,
-    axis: int = 0,
-) -> Any:
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
     """Arnaud Legoux's average: a window of Gaussian weights.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
     sigma : float
         The window divided by the bell's standard deviation.
@@ -151,17 +169,25 @@ def alma(
     >>> fe.alma([1, 2, 3, 4], 3, offset=0.5)
     array([nan, nan,  2.,  3.])
     """
-    return apply(chart.request(chart.alma, window, sigma, offset), x, axis, by)
+    return apply(chart.alma.request(False, lag, window, sigma, offset), x, axis, by)
 
 
+@public(chart.kama)
 def kama(
-    x: Any, window: Numbers, *, fast: float = 2, slow: float = 30, by: Any = None, axis: int = 0
-) -> Any:
+    x: Data,
+    window: Numbers,
+    *,
+    fast: float = 2,
+    slow: float = 30,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
     """Kaufman's adaptive average: an EMA that is quick in a trend and slow in noise.
 
     Parameters
     ----------
-    x, window, by, axis
+    x, window, lag, by, axis
         As in `sma`, with `window` in rows.
     fast : float
         Sets the smoothing when the window's path is straight: ``alpha = (2 / (fast + 1)) ** 2``.
@@ -173,16 +199,28 @@ def kama(
     >>> fe.kama([1, 2, 11], 2)
     array([nan, nan,  6.])
     """
-    return apply(chart.request(chart.kama, window, fast, slow), x, axis, by)
+    return apply(chart.kama.request(False, lag, window, fast, slow), x, axis, by)
 
 
-def vwma(x: Any, volume: Any, window: Numbers, *, by: Any = None, axis: int = 0) -> Any:
+@public(windows.vwma)
+def vwma(
+    x: Data,
+    volume: Column,
+    window: Lengths,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    times: Column = None,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
     """Volume-weighted average: Σ volume × value ÷ Σ volume. A window with no volume is NaN.
 
     Parameters
     ----------
-    x, window, by, axis
-        As in `sma`, with `window` in rows.
+    x, window, min_periods, center, times, lag, by, axis
+        As in `sma`. A row is present if it has both a value and a volume.
     volume : array-like or column name
         In the shape of `x`, or one value for each row.
 
@@ -191,4 +229,5 @@ def vwma(x: Any, volume: Any, window: Numbers, *, by: Any = None, axis: int = 0)
     >>> fe.vwma([10, 20, 30], [3, 1, 0], 2)
     array([ nan, 12.5, 20. ])
     """
-    return apply(chart.request(chart.vwma, window), x, axis, by, volume=volume)
+    request = windows.vwma.request(times is not None, lag, window, min_periods, center)
+    return apply(request, x, axis, by, times, further={"volume": volume})

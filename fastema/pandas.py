@@ -13,7 +13,7 @@ Examples
 3    3.0
 """
 
-from fastema._accessor import Accessor, method, require
+from fastema._interfaces.accessor import Accessor, method, require
 from fastema.forecasting import forecast
 
 _pandas = require("pandas")

@@ -9,7 +9,7 @@ Examples
 [8.0, 1.0, 4.0, 3.0]
 """
 
-from fastema._accessor import Accessor, require
+from fastema._interfaces.accessor import Accessor, require
 
 _polars = require("polars")
 

@@ -16,7 +16,7 @@ from samples import hostile, nan, prices, series
 
 import fastema as fe
 from fastema._containers.base import read_keys
-from fastema._engine.keys import keys_of
+from fastema._data.keys import keys_of
 
 CALLS = [
     ("ema", {"span": 7}),

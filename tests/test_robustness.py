@@ -10,7 +10,7 @@ from processes import output, posix, start
 from samples import hostile, prices
 
 import fastema as fe
-from fastema._engine.threads import each
+from fastema._threads import each
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_ctrl_c_stops_a_long_call():
 
 def test_importing_is_light():
     code = """
-    from fastema._kernels import jit
+    from fastema._jit import compile as jit
     heavy = {"pandas", "polars", "xarray", "dask", "scipy.signal", "scipy.linalg", "torch"}
     print(len(jit._built), *heavy & set(sys.modules))
     """

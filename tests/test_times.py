@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import hostile, inf, layouts, nan, prices, series
 
 import fastema as fe
-from fastema._engine.times import seconds_in
+from fastema._data.durations import seconds_in
 
 CLOSED = ["right", "left", "both", "neither"]
 STEPS = st.sampled_from([[1], [0, 1], [0, 1, 2, 7], [1, 3, 400], [0, 1, 1, 1, 5000, 10**15]])

@@ -62,7 +62,7 @@ def plain(average: str, x: np.ndarray, window: int, compiled: bool) -> Call:
 
 def _shared(function: Callable[[slice], object], size: int) -> None:
     """Run a function on each thread's part of a range."""
-    from fastema._engine.threads import each  # private, so it may be elsewhere in other commits
+    from fastema._threads import each  # private, so it may be elsewhere in other commits
 
     parts = fe.get_num_threads()
     each(lambda k: function(slice(size * k // parts, size * (k + 1) // parts)), parts)

@@ -1,24 +1,28 @@
 """The adapter for pandas."""
 
 import copy
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from fastema._containers.base import Names, Unwrapped
-from fastema._engine.arrays import FLOAT32, FLOAT64, as_numbers, time_axis
-from fastema._engine.average import Array, Request
-from fastema._engine.keys import Keys, in_pieces, joined, keys_of, parts_of
-from fastema._engine.times import Times, require_present, times_of
+from fastema._containers.base import Arguments, Unwrapped, key_names
+from fastema._containers.names import ColumnNames
+from fastema._data.arrays import FLOAT32, FLOAT64, Array, as_numbers, time_axis
+from fastema._data.keys import Keys, in_pieces, joined, keys_of, parts_of
+from fastema._data.times import Times, require_present, times_of
+from fastema._describe.definitions import Request
 
 LAZY = ()
+
+Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 _COLUMNS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
 
-def _precision(dtype: Any) -> np.dtype[Any]:
+def _precision(dtype: Dtype) -> np.dtype:
     """The NumPy dtype of a column's results."""
     if isinstance(dtype, pd.CategoricalDtype):
         dtype = dtype.categories.dtype
@@ -26,7 +30,7 @@ def _precision(dtype: Any) -> np.dtype[Any]:
     return FLOAT32 if dtype.kind == "f" and plain.itemsize <= 4 else FLOAT64
 
 
-def numbers(data: Any, name: str) -> Array:
+def numbers(data: object, name: str) -> Array:
     if isinstance(data, pd.DataFrame):
         return _matrix(data, name)
     if not isinstance(data, _COLUMNS):
@@ -48,7 +52,7 @@ def numbers(data: Any, name: str) -> Array:
     raise TypeError(f"{name} must hold real numbers, got dtype {data.dtype}")
 
 
-def _matrix(frame: Any, name: str) -> Array:
+def _matrix(frame: pd.DataFrame, name: str) -> Array:
     dtypes = set(frame.dtypes)
     precision = FLOAT32 if set(map(_precision, dtypes)) == {FLOAT32} else FLOAT64
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
@@ -64,7 +68,7 @@ def _matrix(frame: Any, name: str) -> Array:
     return matrix
 
 
-def keys(by: Any) -> Keys:
+def keys(by: object) -> Keys:
     if isinstance(by, pd.DataFrame):
         return joined([keys(column) for _, column in by.items()])
     if isinstance(by, pd.MultiIndex):
@@ -83,7 +87,7 @@ def keys(by: Any) -> Keys:
     return in_pieces(lambda piece: _coded(*piece.factorize()), array)
 
 
-def _binned(grouper: Any, column: Any) -> Any:
+def _binned(grouper: pd.Grouper, column: object) -> object:
     """Each row's key under a `pd.Grouper` of this column."""
     if grouper.freq is None:
         return column
@@ -99,11 +103,11 @@ def _binned(grouper: Any, column: Any) -> Any:
     return pd.CategoricalIndex(pd.Categorical.from_codes(codes, sizes.index), name=times.name)
 
 
-def _coded(codes: Array, labels: Any) -> Keys:
+def _coded(codes: Array, labels: pd.Index) -> Keys:
     return Keys(codes.astype(np.int64, copy=False), np.asarray(labels))
 
 
-def times(data: Any) -> Times:
+def times(data: object) -> Times:
     if not isinstance(data, _COLUMNS) or isinstance(data, pd.MultiIndex):
         raise TypeError(f"times must be one column of times, got a {type(data).__name__}")
     if isinstance(data.dtype, np.dtype):
@@ -121,7 +125,7 @@ def times(data: Any) -> Times:
     return times_of(array.to_numpy(getattr(data.dtype, "numpy_dtype", None)))
 
 
-def _time_index(index: Any) -> Any:
+def _time_index(index: pd.Index) -> pd.Index | None:
     """The index, or its only level of times; None if it has no such thing."""
     levels = index.levels if index.nlevels > 1 else [index]
     timed = [
@@ -134,7 +138,7 @@ def _time_index(index: Any) -> Any:
     return index.get_level_values(timed[0]) if len(timed) == 1 else None
 
 
-def _column(result: Array, like: Any) -> Any:
+def _column(result: Array, like: Dtype) -> Array | pd.api.extensions.ExtensionArray:
     """One column of results, nullable or in Arrow if the dtype `like` is."""
     if result.dtype.kind == "f":
         result = result.astype(_precision(like), copy=False)
@@ -147,12 +151,12 @@ def _column(result: Array, like: Any) -> Any:
     return result
 
 
-def _own(labels: Any) -> Any:
+def _own(labels: pd.Index) -> pd.Index:
     """An index for a result, whose names can be set without renaming those of the input."""
     return labels.view()
 
 
-def _frame(results: Array, dtypes: list[Any], index: Any, columns: Any) -> Any:
+def _frame(results: Array, dtypes: list[Dtype], index: pd.Index, columns: pd.Index) -> pd.DataFrame:
     index, columns = _own(index), _own(columns)
     if all(isinstance(d, np.dtype) and _precision(d) == results.dtype for d in set(dtypes)):
         return pd.DataFrame(results, index, columns, copy=False)
@@ -162,7 +166,7 @@ def _frame(results: Array, dtypes: list[Any], index: Any, columns: Any) -> Any:
     return frame
 
 
-def _selected(name: str, labels: Any, wanted: Any) -> Any:
+def _selected(name: str, labels: pd.Index, wanted: pd.Index) -> slice | Array:
     """Where each of the labels `wanted` is among those of an argument."""
     if labels.equals(wanted):
         return slice(None)
@@ -175,19 +179,19 @@ def _selected(name: str, labels: Any, wanted: Any) -> Any:
 
 
 class _Unwrapped(Unwrapped):
-    def __init__(self, x: Any, axis: int, by: Any, times: Any, volume: Any) -> None:
-        super().__init__(numbers(x, "x"), axis, by, times, volume)
+    def __init__(self, x: Labelled, arguments: Arguments) -> None:
+        super().__init__(numbers(x, "x"), arguments)
         self.x = x
         self.columns = x.columns.tolist() if x.ndim == 2 else None
 
     def aligned(self, request: Request) -> Request:
-        given = request.init_given
-        if request.init is None or self.x.ndim == 1 or not isinstance(given, pd.Series):
+        starts = request.starts
+        if starts is None or self.x.ndim == 1 or not isinstance(starts.given, pd.Series):
             return request
-        places = _selected("init", given.index, self.x.axes[1 - self.axis])
-        return replace(request, init=request.init[places])
+        places = _selected(starts.name, starts.given.index, self.x.axes[1 - self.axis])
+        return request.starting(starts.values[places])
 
-    def wrap(self, result: Any, request: Request | None = None) -> Any:
+    def wrap(self, result: Array, request: Request | None = None) -> Labelled:
         x, result = self.x, np.asarray(result)
         if request is None or not request.sweep:
             if x.ndim == 1:
@@ -202,10 +206,10 @@ class _Unwrapped(Unwrapped):
         block = result.transpose(1, 2, 0).reshape(len(columns), len(x)).T
         return _frame(block, x.dtypes.repeat(len(swept)).tolist(), x.index, columns)
 
-    def _label(self, results: Array, labels: Array | None) -> Any:
+    def _label(self, results: Array, labels: Array | None) -> Labelled:
         if labels is None:
             return pd.Series(results, _own(self.x.axes[1 - self.axis]))
-        index = pd.MultiIndex.from_arrays(parts_of(labels), names=self.key_names)
+        index = pd.MultiIndex.from_arrays(parts_of(labels), names=key_names(self.arguments.by))
         index = index if index.nlevels > 1 else index.get_level_values(0)
         if self.x.ndim == 1:
             return pd.Series(results, index, name=self.x.name)
@@ -213,31 +217,32 @@ class _Unwrapped(Unwrapped):
         return pd.DataFrame(results, *map(_own, axes))
 
 
-def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> Unwrapped:
+def unwrap(x: object, arguments: Arguments, timed: bool) -> Unwrapped:
     if not isinstance(x, pd.Series | pd.DataFrame):
-        return Unwrapped(numbers(x, "x"), axis, by, times, volume)
-    axis = {"index": 0, "columns": 1}.get(axis, axis) if isinstance(axis, str) else axis
-    axis = time_axis(axis, x.ndim)
-    index = x.axes[axis]
-    if timed and times is None:
-        times = _time_index(index)
-    if by is None and times is None and volume is None:
-        return _Unwrapped(x, axis, None, None, None)
+        return Unwrapped(numbers(x, "x"), arguments)
+    named, by, times, further = arguments
+    named = {"index": 0, "columns": 1}.get(named, named) if isinstance(named, str) else named
+    axis = time_axis(named, x.ndim)
+    index = x.axes[axis] if axis else x.index
+    times = _time_index(index) if timed and times is None else times
+    arguments = Arguments(axis, by, times, further)
+    if by is None and times is None and not further:
+        return _Unwrapped(x, arguments)
 
     columns = x.columns.tolist() if x.ndim == 2 and axis == 0 else []
 
-    def fetch(name: Any) -> Any:
+    def fetch(name: Hashable) -> object:
         if columns.count(name) > 1:
             raise ValueError(f"x has several columns named {name!r}; rename them, or pass one")
         return x.iloc[:, columns.index(name)] if name in columns else index.get_level_values(name)
 
-    def check(argument: str, value: Any) -> Any:
+    def check(argument: str, value: object) -> object:
         if argument == "by" and isinstance(value, pd.Grouper):
             if value.key is not None:
                 return _binned(value, names.one("by", value.key))
             return _binned(value, index.get_level_values(value.level or 0))
         if isinstance(value, pd.Series | pd.DataFrame):
-            same = value.axes[axis if argument == "volume" and value.ndim == 2 else 0].equals(index)
+            same = value.axes[axis if argument in further and value.ndim == 2 else 0].equals(index)
             if not same:
                 raise ValueError(
                     f"{argument} must have the same index as x, got another; reindex it, or to go "
@@ -246,12 +251,17 @@ def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> 
         return value
 
     levels = [name for name in index.names if name is not None]
-    names = Names(dict.fromkeys(columns + levels), fetch, check)
-    by = names.keys(by, len(index))
-    times, volume = names.one("times", times), names.one("volume", volume)
+    names = ColumnNames(dict.fromkeys(columns + levels), fetch, check)
+    arguments = names.resolved(arguments, len(index))
     if columns and names.used:
         x = x.iloc[:, [k for k, name in enumerate(columns) if name not in names.used]]
-    if isinstance(volume, pd.DataFrame) and x.ndim == 2:
-        places = _selected("volume", volume.axes[1 - axis], x.axes[1 - axis])
-        volume = volume.iloc[places] if axis else volume.iloc[:, places]
-    return _Unwrapped(x, axis, by, times, volume)
+    matched = {name: _matched(name, value, x, axis) for name, value in arguments.further.items()}
+    return _Unwrapped(x, arguments._replace(further=matched))
+
+
+def _matched(name: str, value: object, x: Labelled, axis: int) -> object:
+    """A further input, with its series in the order of those of `x`."""
+    if not (isinstance(value, pd.DataFrame) and x.ndim == 2):
+        return value
+    places = _selected(name, value.axes[1 - axis], x.axes[1 - axis])
+    return value.iloc[places] if axis else value.iloc[:, places]

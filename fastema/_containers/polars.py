@@ -1,24 +1,21 @@
 """The adapter for polars."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-from fastema._containers.base import Names, Unwrapped
-from fastema._engine.arrays import FLOAT32, FLOAT64, as_numbers, time_axis
-from fastema._engine.average import Array, Request
-from fastema._engine.evaluate import evaluate, require_times
-from fastema._engine.keys import Keys, in_pieces, joined, keys_of, parts_of
-from fastema._engine.times import Times, require_present, times_of
+from fastema._containers.base import Arguments, Unwrapped, key_names
+from fastema._containers.names import ColumnNames
+from fastema._data.arrays import FLOAT32, FLOAT64, Array, as_numbers, time_axis
+from fastema._data.keys import Keys, in_pieces, joined, keys_of, parts_of
+from fastema._data.times import Times, require_present, times_of
+from fastema._describe.definitions import Request
 
 LAZY = (pl.Expr,)
 
 _INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 
 
-def _in_memory(name: str, data: Any) -> None:
+def _in_memory(name: str, data: object) -> None:
     if not isinstance(data, pl.Series | pl.DataFrame):
         raise TypeError(
             f"{name} must be a Series or a DataFrame, got a {type(data).__name__}; in a lazy "
@@ -26,12 +23,12 @@ def _in_memory(name: str, data: Any) -> None:
         )
 
 
-def _precision(dtype: Any) -> np.dtype[Any]:
+def _precision(dtype: pl.DataType) -> np.dtype:
     """The NumPy dtype of a column's results."""
     return FLOAT32 if dtype.is_float() and dtype != pl.Float64 else FLOAT64
 
 
-def numbers(data: Any, name: str) -> Array:
+def numbers(data: pl.Series | pl.DataFrame, name: str) -> Array:
     _in_memory(name, data)
     if isinstance(data, pl.DataFrame):
         try:
@@ -51,7 +48,7 @@ def numbers(data: Any, name: str) -> Array:
     return as_numbers(data.to_numpy(), name)
 
 
-def keys(by: Any) -> Keys:
+def keys(by: pl.Series | pl.DataFrame) -> Keys:
     _in_memory("by", by)
     if isinstance(by, pl.DataFrame):
         return joined([keys(column) for column in by])
@@ -69,7 +66,7 @@ def keys(by: Any) -> Keys:
     return keys_of(_exact(by))
 
 
-def _exact(column: Any) -> Any:
+def _exact(column: pl.Series) -> Array | list[object]:
     """A column as an array, or as a list if NumPy has no dtype for it."""
     if column.dtype == pl.Time:
         column = column.cast(pl.Duration("ns"))
@@ -78,7 +75,7 @@ def _exact(column: Any) -> Any:
     return column.to_numpy() if plain else column.to_list()
 
 
-def times(data: Any) -> Times:
+def times(data: pl.Series | pl.DataFrame) -> Times:
     _in_memory("times", data)
     if isinstance(data, pl.DataFrame):
         raise TypeError("times must be one column of times, got a DataFrame")
@@ -87,7 +84,7 @@ def times(data: Any) -> Times:
     return times_of(_exact(data))
 
 
-def _suffixes(request: Request) -> list[str]:
+def suffixes_of(request: Request) -> list[str]:
     """A sweep's values, as they appear in the names of columns."""
     suffixes = [*map(str, request.values)] if request.sweep else []
     if len(set(suffixes)) < len(suffixes):
@@ -97,50 +94,53 @@ def _suffixes(request: Request) -> list[str]:
     return suffixes
 
 
-def _series(name: str, result: Array, like: Any) -> Any:
+def series_of(name: str, result: Array, like: pl.DataType) -> pl.Series:
     return pl.Series(name, result.astype(_precision(like), copy=False), nan_to_null=True)
 
 
 class _Unwrapped(Unwrapped):
-    def __init__(self, x: Any, axis: int, by: Any, times: Any, volume: Any) -> None:
-        super().__init__(numbers(x, "x"), axis, by, times, volume)
+    def __init__(self, x: pl.Series | pl.DataFrame, arguments: Arguments) -> None:
+        super().__init__(numbers(x, "x"), arguments)
         self.x = x
         self.columns = x.columns if isinstance(x, pl.DataFrame) else None
 
     def aligned(self, request: Request) -> Request:
-        _suffixes(request)
-        given = request.init_given
-        if self.columns is None or not isinstance(given, pl.DataFrame):
+        suffixes_of(request)
+        starts = request.starts
+        if self.columns is None or not (starts and isinstance(starts.given, pl.DataFrame)):
             return request
-        starts = numbers(_selected("init", given, self.columns), "init").astype(FLOAT64)
-        return replace(request, init=starts[0] if len(starts) == 1 else starts)
+        chosen = _selected(starts.name, starts.given, self.x.columns)
+        values = numbers(chosen, starts.name).astype(FLOAT64)
+        return request.starting(values[0] if len(values) == 1 else values)
 
-    def wrap(self, result: Any, request: Request | None = None) -> Any:
+    def wrap(self, result: Array, request: Request | None = None) -> pl.Series | pl.DataFrame:
         x, result = self.x, np.asarray(result)
         if self.columns is None:
             if request is None or not request.sweep:
-                return _series(x.name, result, x.dtype)
+                return series_of(x.name, result, x.dtype)
             x, result = x.to_frame(), result[:, None]
         columns = enumerate(x.schema.items())
         if request is None or not request.sweep:
-            return pl.DataFrame({name: _series(name, result[:, k], d) for k, (name, d) in columns})
-        suffixes = _suffixes(request)
+            return pl.DataFrame(
+                {name: series_of(name, result[:, k], d) for k, (name, d) in columns}
+            )
+        suffixes = suffixes_of(request)
         return pl.DataFrame(
             [
-                _series(f"{name}_{suffix}" if name else suffix, result[:, k, j], dtype)
+                series_of(f"{name}_{suffix}" if name else suffix, result[:, k, j], dtype)
                 for k, (name, dtype) in columns
                 for j, suffix in enumerate(suffixes)
             ]
         )
 
-    def _label(self, results: Array, labels: Array | None) -> Any:
+    def _label(self, results: Array, labels: Array | None) -> Array | pl.DataFrame:
         if self.axis:
             return results  # rows have no labels
         names = [self.x.name or "value"] if self.columns is None else self.columns
         parts = [] if labels is None else parts_of(labels)
         results = results.reshape(1 if labels is None else len(labels), len(names))
-        key_names = [name or f"key_{k}" for k, name in enumerate(self.key_names)]
-        pairs = [*zip(key_names, parts, strict=False), *zip(names, results.T, strict=True)]
+        labelled = [name or f"key_{k}" for k, name in enumerate(key_names(self.arguments.by))]
+        pairs = [*zip(labelled, parts, strict=False), *zip(names, results.T, strict=True)]
         return pl.DataFrame(
             [
                 pl.Series(n, a.tolist() if a.dtype == object else a, nan_to_null=True)
@@ -149,7 +149,7 @@ class _Unwrapped(Unwrapped):
         )
 
 
-def _selected(name: str, frame: Any, wanted: list[str]) -> Any:
+def _selected(name: str, frame: pl.DataFrame, wanted: list[str]) -> pl.DataFrame:
     if not set(wanted) <= set(frame.columns):
         raise ValueError(
             f"{name} must have x's columns {wanted[:20]}, got {frame.columns[:20]}; to go by "
@@ -158,58 +158,17 @@ def _selected(name: str, frame: Any, wanted: list[str]) -> Any:
     return frame[wanted]
 
 
-def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> Unwrapped:
+def unwrap(x: pl.Series | pl.DataFrame, arguments: Arguments, timed: bool) -> Unwrapped:
     _in_memory("x", x)
-    axis = time_axis(axis, len(x.shape))
-    frame = isinstance(x, pl.DataFrame)
-    known = x.columns if frame and axis == 0 else []
-    names = Names(known, x.__getitem__)
-    by = names.keys(by, x.shape[axis])
-    times, volume = names.one("times", times), names.one("volume", volume)
+    axis, frame = time_axis(arguments.axis, len(x.shape)), isinstance(x, pl.DataFrame)
+    names = ColumnNames(x.columns if frame and axis == 0 else [], x.__getitem__)
+    arguments = names.resolved(arguments, x.shape[axis])
     if names.used:
         x = x.drop(pl.selectors.by_name(names.used))
-    if frame and isinstance(volume, pl.DataFrame):
-        volume = _selected("volume", volume, x.columns)
-    return _Unwrapped(x, axis, by, times, volume)
-
-
-def _expression(argument: str, value: Any) -> Any:
-    if isinstance(value, pl.Expr):
-        return value
-    if isinstance(value, str):
-        return pl.col(value)
-    raise TypeError(
-        f"in an expression, {argument} must be a column name or an expression, "
-        f"got {type(value).__name__}"
-    )
-
-
-def defer(request: Request, x: Any, axis: Any, by: Any, times: Any, volume: Any) -> Any:
-    """An expression that runs the request on whole columns."""
-    time_axis(axis, 1)
-    require_times(request, times)
-    given = {"times": times, "volume": volume}
-    inputs = {name: _expression(name, value) for name, value in given.items() if value is not None}
-    if by is not None:
-        parts = by if isinstance(by, list | tuple) and by else [by]
-        inputs["by"] = pl.struct(
-            [_expression("by", part).name.prefix(f"{k}_") for k, part in enumerate(parts)]
-        )
-    suffixes = _suffixes(request)
-
-    def run(columns: Any) -> Any:
-        column, others = columns[1], dict(zip(inputs, columns[2:], strict=True))
-        values = numbers(column, f"column {column.name!r}")
-        data = Unwrapped(values, 0, *map(others.get, ("by", "times", "volume")))
-        result = evaluate(request, values, 0, data.by, data.times, None, data.volume)
-        if not request.sweep:
-            return _series(column.name, result, column.dtype)
-        fields = [_series(name, result[:, k], column.dtype) for k, name in enumerate(suffixes)]
-        return pl.DataFrame(fields).to_struct(column.name)
-
-    # The result takes the dtype of the first input, so that is an empty column which is Float32 for
-    # small floats and Float64 for all else. Even for text, which `run` refuses in our own words.
-    like = x.head(0).pct_change() * pl.lit(1, pl.Float32)
-    dtype = pl.self_dtype()
-    dtype = pl.struct_with_fields(dict.fromkeys(suffixes, dtype)) if request.sweep else dtype
-    return pl.map_batches([like, x, *inputs.values()], run, dtype)
+    matched = {
+        name: _selected(name, value, x.columns)
+        if frame and isinstance(value, pl.DataFrame)
+        else value
+        for name, value in arguments.further.items()
+    }
+    return _Unwrapped(x, arguments._replace(further=matched))

@@ -1,40 +1,44 @@
 """The adapter for xarray."""
 
+import functools
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Hashable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fastema._containers.base import (
-    Names,
+    Arguments,
     Unwrapped,
-    adapter_of,
-    lists_arrays,
+    is_lazy,
+    key_names,
+    lists_columns,
     read_keys,
     read_times,
 )
-from fastema._engine.arrays import as_numbers, result_dtype, time_axis
-from fastema._engine.average import Array, Request
-from fastema._engine.keys import Keys, keys_of, parts_of
-from fastema._engine.times import Times, times_of
+from fastema._containers.names import ColumnNames
+from fastema._data.arrays import Array, as_numbers, result_dtype, time_axis
+from fastema._data.keys import Keys, keys_of, parts_of
+from fastema._data.times import Times, times_of
+from fastema._describe.definitions import Request
 
 LAZY = ()
 
+Labelled: TypeAlias = xr.DataArray | xr.Dataset
 
-def numbers(data: Any, name: str) -> Array:
+
+def numbers(data: object, name: str) -> Array:
     if not isinstance(data, xr.DataArray | xr.Variable):
         raise TypeError(f"{name} must be a DataArray, got a {type(data).__name__}")
     return as_numbers(data.values, name)
 
 
-def _plain(data: Any) -> Any:
+def _plain(data: object) -> object:
     """What a DataArray holds, be that a NumPy, pandas or Dask array. Anything else as it is."""
-    if lists_arrays(data):
+    if lists_columns(data):
         return [_plain(part) for part in data]
     if not isinstance(data, xr.DataArray | xr.Variable):
         return data
@@ -42,22 +46,22 @@ def _plain(data: Any) -> Any:
     return variable.to_index() if isinstance(variable, xr.IndexVariable) else variable.data
 
 
-def keys(by: Any) -> Keys:
+def keys(by: object) -> Keys:
     return keys_of(by.values) if isinstance(by, pd.Index) else read_keys(_plain(by))
 
 
-def times(data: Any) -> Times:
+def times(data: object) -> Times:
     return times_of(data.values) if isinstance(data, pd.Index) else read_times(_plain(data))
 
 
-def _is_time(coordinate: Any) -> bool:
+def _is_time(coordinate: xr.DataArray) -> bool:
     if coordinate.dtype.kind in "mM":
         return True
     first = coordinate.to_index()[:1] if coordinate.dtype.kind == "O" else ()
     return any(hasattr(time, "year") or isinstance(time, timedelta) for time in first)
 
 
-def dimension(x: Any, dim: Any, argument: str) -> Any:
+def dimension(x: Labelled, dim: object, argument: str) -> Hashable:
     """Check the name of a dimension. None stands for the only one."""
     dims = tuple(x.dims)
     if dim is None and len(dims) == 1:
@@ -69,7 +73,9 @@ def dimension(x: Any, dim: Any, argument: str) -> Any:
     return dim
 
 
-def _matched(argument: str, value: Any, x: Any, dims: tuple[Any, ...]) -> Any:
+def _matched(
+    argument: str, value: xr.DataArray, x: Labelled, dims: tuple[Hashable, ...]
+) -> xr.Variable:
     """A DataArray given as an argument, as a Variable with these dimensions of `x`."""
     if not set(value.dims) <= set(dims):
         raise ValueError(f"{argument} must have dimensions among {dims}, got {value.dims}")
@@ -84,14 +90,22 @@ def _matched(argument: str, value: Any, x: Any, dims: tuple[Any, ...]) -> Any:
 
 
 class _DataArray(Unwrapped):
-    def __init__(self, x: Any, dim: Any, by: Any, times: Any, volume: Any) -> None:
-        if isinstance(volume, xr.DataArray):
-            volume = _matched("volume", volume, x, x.dims)
-        name = "x" if x.name is None else f"variable {x.name!r}"
-        data = x.data if adapter_of(x.data) else numbers(x, name)
+    def __init__(self, x: xr.DataArray, dim: Hashable, arguments: Arguments) -> None:
+        further = {
+            name: _matched(name, value, x, x.dims).data
+            if isinstance(value, xr.DataArray)
+            else value
+            for name, value in arguments.further.items()
+        }
+        data = (
+            x.data
+            if is_lazy(x.data)
+            else numbers(x, "x" if x.name is None else f"variable {x.name!r}")
+        )
         # A DataArray with a chunked coordinate would pass for chunked itself.
-        super().__init__(data, x.get_axis_num(dim), _plain(by), _plain(times), volume)
-        self._by = by
+        by, times = _plain(arguments.by), _plain(arguments.times)
+        super().__init__(data, Arguments(x.get_axis_num(dim), by, times, further))
+        self._given_by = arguments.by
         self.x, self.dim = x, dim
         self.others = tuple(other for other in x.dims if other != dim)
 
@@ -100,35 +114,36 @@ class _DataArray(Unwrapped):
             raise ValueError(
                 f"a sweep adds a dimension, but x already has {request.name!r}; rename that one"
             )
-        given = request.init_given
-        if request.init is None or not isinstance(given, xr.DataArray):
+        starts = request.starts
+        if starts is None or not isinstance(starts.given, xr.DataArray):
             return request
-        starts = _matched("init", given.copy(data=request.init), self.x, self.others)
-        return replace(request, init=starts.values)
+        given = starts.given.copy(data=starts.values)
+        return request.starting(_matched(starts.name, given, self.x, self.others).values)
 
-    def wrap(self, result: Any, request: Request | None = None) -> Any:
+    def wrap(self, result: Array, request: Request | None = None) -> xr.DataArray:
         x = self.x
         wrapped = xr.DataArray(result, x.coords, (*x.dims, *_swept(request)), attrs=x.attrs)
         wrapped.name = x.name  # the constructor would take a Dask array's own
         return wrapped.assign_coords(_swept(request))
 
-    def _label(self, results: Array, labels: Array | None) -> Any:
+    def _label(self, results: Array, labels: Array | None) -> xr.DataArray:
         x = self.x
         coords = {name: c.variable for name, c in x.coords.items() if self.dim not in c.dims}
         if labels is None:
             return xr.DataArray(results, coords, self.others, x.name)
-        names = [f"key_{k}" if name is None else name for k, name in enumerate(self.key_names)]
+        given = enumerate(key_names(self._given_by))
+        names = [f"key_{k}" if name is None else name for k, name in given]
         key = names[0] if len(names) == 1 else "key"
         coords |= {name: (key, part) for name, part in zip(names, parts_of(labels), strict=True)}
         return xr.DataArray(results, coords, [key if d == self.dim else d for d in x.dims], x.name)
 
 
-def _swept(request: Request | None) -> dict[str, Any]:
+def _swept(request: Request | None) -> dict[str, pd.Index]:
     """The coordinate that a sweep adds."""
     return {request.name: pd.Index(request.values)} if request and request.sweep else {}
 
 
-def _bounds(x: Any) -> set[Any]:
+def _bounds(x: xr.Dataset) -> set[Hashable]:
     """The variables that hold the start and end of a coordinate's cells, as in climate data."""
     named = {
         notes.get(kind)
@@ -139,102 +154,104 @@ def _bounds(x: Any) -> set[Any]:
     return named | {name for name, v in x.data_vars.items() if v.shape[1:] == (2,) and _dated(v)}
 
 
-def _dated(variable: Any) -> bool:
+def _dated(variable: xr.DataArray) -> bool:
     return variable.dtype.kind == "M" or (variable.dtype == object and hasattr(variable, "dt"))
 
 
 class _Dataset(Unwrapped):
     """The variables that have the dimension. `values` has all their series side by side."""
 
-    def __init__(self, x: Any, dim: Any, by: Any, times: Any, volume: Any) -> None:
-        self.x, self.dim, self.axis, self._by = x, dim, 0, by
-        lazy = any(variable.chunks for variable in x.data_vars.values())
-        self.by = by if by is None or lazy else read_keys(by)
-        self.times = times if times is None or lazy else read_times(times)
+    def __init__(self, x: xr.Dataset, dim: Hashable, arguments: Arguments) -> None:
+        self.x, self.dim, self.axis, self.arguments = x, dim, 0, arguments
         bounds = _bounds(x)
-        self.parts = {
-            name: _DataArray(variable, dim, self.by, self.times, volume)
-            for name, variable in x.data_vars.items()
-            if dim in variable.dims and name not in bounds
-        }
-        for part in self.parts.values():
-            part._by = by
-        self.columns, self.volume = list(self.parts), None
+        self.columns = [
+            name for name, v in x.data_vars.items() if dim in v.dims and name not in bounds
+        ]
+        self._parts = [_DataArray(x[name], dim, arguments) for name in self.columns]
+        for part in self._parts:
+            if not is_lazy(part.data):  # they share the work of reading keys and times
+                part.by, part.times = self.by, self.times
 
     @property
-    def values(self) -> Array:
+    def parts(self) -> Sequence[_DataArray]:
+        return self._parts
+
+    def assemble(self, parts: Sequence[object]) -> xr.Dataset:
+        return self.x.assign(dict(zip(self.columns or [], parts, strict=True)))
+
+    def _side_by_side(self, arrays: Sequence[Array]) -> Array:
         rows = self.x.sizes[self.dim]
         blocks = [
-            np.moveaxis(part.values, part.axis, 0).reshape(rows, math.prod(self._shape(part)))
-            for part in self.parts.values()
+            np.moveaxis(array, part.axis, 0).reshape(rows, math.prod(self._shape(part)))
+            for part, array in zip(self.parts, arrays, strict=True)
         ]
         return np.concatenate(blocks or [np.empty((rows, 0))], 1)
+
+    @functools.cached_property
+    def values(self) -> Array:
+        return self._side_by_side([part.values for part in self.parts])
+
+    @property
+    def inputs(self) -> tuple[Array, ...]:
+        each = [part.inputs for part in self.parts]
+        count = 1 + len(self.arguments.further)
+        return tuple(self._side_by_side([inputs[k] for inputs in each]) for k in range(count))
 
     def _shape(self, part: _DataArray) -> list[int]:
         return [self.x.sizes[dim] for dim in part.others]
 
-    def _split(self, results: Array) -> dict[Any, Array]:
-        """Undo what `values` does, for any number of rows and any further axes."""
-        pieces, start = {}, 0
-        for name, part in self.parts.items():
+    def _split(self, results: Array) -> list[Array]:
+        """Undo `_side_by_side`, for any number of rows and any further axes."""
+        pieces, start = [], 0
+        for part in self.parts:
             shape = self._shape(part)
             block = results[:, start : start + math.prod(shape)]
             start += math.prod(shape)
             block = block.reshape(len(results), *shape, *results.shape[2:])
-            pieces[name] = np.moveaxis(block, 0, part.axis)
+            pieces.append(np.moveaxis(block, 0, part.axis))
         return pieces
 
     def aligned(self, request: Request) -> Request:
-        if request.init is None or not self.parts:
-            return request
-        starts = [np.ravel(part.aligned(request).init) for part in self.parts.values()]  # type: ignore[arg-type]
-        return replace(request, init=np.concatenate(starts))
+        each = [part.aligned(request).starts for part in self.parts]
+        values = [starts.values.ravel() for starts in each if starts]
+        return request.starting(np.concatenate(values)) if values else request
 
-    def wrap(self, result: Any, request: Request | None = None) -> Any:
-        pieces = self._split(result)
-        return self.x.assign(
-            {
-                name: part.wrap(pieces[name].astype(result_dtype(part.values), copy=False), request)
-                for name, part in self.parts.items()
-            }
+    def wrap(self, result: Array, request: Request | None = None) -> xr.Dataset:
+        return self.assemble(
+            [
+                part.wrap(piece.astype(result_dtype(part.values), copy=False), request)
+                for part, piece in zip(self.parts, self._split(result), strict=True)
+            ]
         )
 
-    def map(self, compute: Callable[[Unwrapped], Any], request: Request, out: Any) -> Any:
-        if out is not None:
-            raise TypeError("out cannot be used with a Dataset; leave it out, or pass a variable")
-        return self.x.assign(
-            {k: part.map(compute, request, None) for k, part in self.parts.items()}
-        )
-
-    def per_series(self, results: Array) -> Any:
-        pieces = self._split(results)
-        return xr.Dataset({k: part.per_series(pieces[k]) for k, part in self.parts.items()})
+    def per_series(self, results: Array) -> xr.Dataset:
+        pairs = zip(self.parts, self._split(results), strict=True)
+        return xr.Dataset({part.x.name: part.per_series(piece) for part, piece in pairs})
 
 
-def unwrap(x: Any, axis: Any, by: Any, times: Any, volume: Any, timed: bool) -> Unwrapped:
+def unwrap(x: object, arguments: Arguments, timed: bool) -> Unwrapped:
     """`axis` may be the name of a dimension, and must be if a Dataset has several."""
     if not isinstance(x, xr.DataArray | xr.Dataset):
         raise TypeError(f"x must be a DataArray or a Dataset, got a {type(x).__name__}")
-    dims, dataset = tuple(x.dims), isinstance(x, xr.Dataset)
+    dims, dataset, axis = tuple(x.dims), isinstance(x, xr.Dataset), arguments.axis
     if isinstance(axis, int | np.integer) and not (dataset and len(dims) > 1):
         axis = dims[time_axis(axis, len(dims))]
     dim = dimension(x, axis, "axis")
-    if timed and times is None and dim in x.coords and _is_time(x[dim]):
-        times = x[dim]
+    if timed and arguments.times is None and dim in x.coords and _is_time(x[dim]):
+        arguments = arguments._replace(times=x[dim])
 
-    def check(argument: str, value: Any) -> Any:
-        if argument == "volume" or not isinstance(value, xr.DataArray):
+    def check(argument: str, value: object) -> object:
+        if argument in arguments.further or not isinstance(value, xr.DataArray):
             return value
         if value.dims != (dim,):
             raise ValueError(f"{argument} must have the one dimension {dim!r}, got {value.dims}")
         _matched(argument, value, x, (dim,))
         return value
 
-    known = x.variables if dataset else x.coords
-    names = Names(known, x.__getitem__, check)
-    by, times = names.keys(by, x.sizes[dim]), names.one("times", times)
-    volume = names.one("volume", volume)
+    names = ColumnNames(x.variables if dataset else x.coords, x.__getitem__, check)
+    resolved = names.resolved(arguments, x.sizes[dim])
     if not dataset:
-        return _DataArray(x, dim, by, times, volume)
-    x = x.drop_vars([name for name in names.used if name in x.data_vars])
-    return _Dataset(x, dim, by, times, volume)
+        return _DataArray(x, dim, resolved)
+    return _Dataset(
+        x.drop_vars([name for name in names.used if name in x.data_vars]), dim, resolved
+    )

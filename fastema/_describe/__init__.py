@@ -1,1 +1,1 @@
-"""Checks the arguments of an average and turns them into a `Request` for the engine."""
+"""The terms in which an operator is described, and the registry of all operators."""

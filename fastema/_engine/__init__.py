@@ -1,1 +1,1 @@
-"""Lays arrays out for the kernels and runs them on threads."""
+"""Runs any operator over rows in memory, on all threads."""

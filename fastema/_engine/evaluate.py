@@ -1,20 +1,23 @@
-"""The engine's front door: a request and an array in, an array out."""
+"""The engine's front door: a request and arrays in, arrays out."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from fastema._engine import schedule
-from fastema._engine.arrays import Cube, as_numbers, check_out, result_dtype, time_axis
-from fastema._engine.average import Array, Average, Request
-from fastema._engine.compute import compute
-from fastema._engine.keys import keys_of
-from fastema._engine.order import Order, order_of
-from fastema._engine.times import is_duration, times_of
-from fastema._kernels.exponential import HELD, MEAN
+from fastema import _threads
+from fastema._data.arrays import Array, Cube, check_out, result_dtype
+from fastema._data.durations import is_duration
+from fastema._data.keys import Keys
+from fastema._data.order import Order, order_of
+from fastema._data.times import Times, times_of
+from fastema._describe.definitions import Request
+from fastema._describe.operators import Operator
+from fastema._engine import tuning
+from fastema._engine.carry import Carry
+from fastema._engine.execute import Batch, execute
 
 
-def require_times(request: Request, times: Any) -> None:
+def require_times(request: Request, times: object) -> None:
     if request.timed and times is None:
         raise ValueError(
             f"{request.name}={next(filter(is_duration, request.values), request.values[0])!r} is a "
@@ -22,107 +25,84 @@ def require_times(request: Request, times: Any) -> None:
         )
 
 
-def arrange(request: Request, rows: int, by: Any, times: Any) -> Order:
-    """Check `by` and `times` against a request, and find the order of the rows."""
+def arrange(request: Request, rows: int, keys: Keys | None, times: Times | None) -> Order:
+    """Check the keys and times against a request, and find the order of the rows."""
     require_times(request, times)
-    keys = None if by is None else keys_of(by)
-    times = None if times is None else times_of(times)
     if times is not None and not (rows or times.clock.seconds) and is_duration(request.values[0]):
         times = times_of(np.zeros(len(times.ticks), "m8[s]"))  # an empty list has no kind
     return order_of(keys, times, rows)
 
 
-def averages_of(request: Request, order: Order) -> tuple[Average, ...]:
-    if order.times is None:
-        return request.members
-    return tuple(member(order.times.clock) for member in request.members)
+def operators_for(request: Request, order: Order, rows: int) -> tuple[Operator, ...]:
+    return request.operators(order.times and order.times.clock, rows)
 
 
 def starts_of(request: Request, shape: tuple[int, ...], axis: int) -> Array | None:
     """The request's start for each series, as one row of data of this shape."""
-    if request.init is None:
+    if request.starts is None:
         return None
-    row = shape[:axis] + shape[axis + 1 :]
-    if request.init.shape != row:
+    row, starts = shape[:axis] + shape[axis + 1 :], request.starts
+    if starts.values.shape != row:
         raise ValueError(
-            f"init must be a number, or one for each series with shape {row}, "
-            f"got shape {request.init.shape}"
+            f"{starts.name} must be a number, or one for each series with shape {row}, "
+            f"got shape {starts.values.shape}"
         )
-    return np.expand_dims(request.init, axis)
+    return np.expand_dims(starts.values, axis)
 
 
-def started(average: Average, starts: Array, groups: int) -> Array:
-    """The (fields, series) state of an EMA whose series each have a start, alike in all groups."""
-    state = np.repeat(np.array(average.fresh)[:, None], groups * starts.size, axis=1)
-    state[MEAN] = state[HELD] = np.tile(starts.ravel(), groups)
-    return state
+def each_member(fill: Callable[[int], None], count: int, size: int) -> None:
+    """Fill `count` results of `size` values, side by side if each is too small to share out."""
+    if size < tuning.THREADED_WORK <= size * count:
+        _threads.each(fill, count)
+    else:
+        for k in range(count):
+            fill(k)
 
 
 def evaluate(
     request: Request,
-    x: Any,
-    axis: Any = 0,
-    by: Any = None,
-    times: Any = None,
-    out: Any = None,
-    volume: Any = None,
-) -> Array:
-    """Compute a request on an array-like. A sweep adds a last axis.
+    inputs: tuple[Array, ...],
+    axis: int,
+    keys: Keys | None = None,
+    times: Times | None = None,
+    out: Array | None = None,
+) -> tuple[Array, ...]:
+    """Each output of a request, on inputs of one shape. A sweep adds a last axis."""
+    x, dtype = inputs[0], result_dtype(inputs[0])
+    order = arrange(request, x.shape[axis], keys, times)
+    operators = operators_for(request, order, x.shape[axis])
+    starts, cube = starts_of(request, x.shape, axis), Cube.of(x, axis)
 
-    `by` and `times` are array-likes, or already `Keys` and `Times`; `by` may also be the whole
-    `Order` that `arrange` gave, to share between calls.
-    """
-    x = as_numbers(x)
-    axis, dtype = time_axis(axis, x.ndim), result_dtype(x)
-    order = by if isinstance(by, Order) else arrange(request, x.shape[axis], by, times)
-    averages, starts = averages_of(request, order), starts_of(request, x.shape, axis)
-    if volume is not None:
-        volume = _like(x, axis, as_numbers(volume, "volume"))
-    cube = Cube.of(x, axis)
+    in_place = False
     if out is not None:
-        check_out(out, (*x.shape, len(averages)) if request.sweep else x.shape, dtype)
-        results = np.asarray(out if request.sweep else out[..., None])
-    inputs = x, None if order.times is None else order.times.ticks
-    in_place = out is not None and _can_write(results, cube, inputs)
+        check_out(out, (*x.shape, len(operators)) if request.sweep else x.shape, dtype)
+        results = [np.asarray(out if request.sweep else out[..., None])]
+        in_place = _can_write(results[0], cube, [*inputs, *([times.ticks] if times else [])])
     if not in_place:
-        results = cube.empty(x, dtype, len(averages))
+        results = [cube.empty(x, dtype, len(operators)) for _ in operators[0].outputs]
 
     if x.size:
         # A new result has no other use until its rows are put back.
-        spare = None if request.sweep or in_place else cube.view(results[..., 0])
-        values = order.arrange(cube.view(x), spare)
-        side = None if volume is None else order.arrange(cube.view(volume))
-        groups = 1 if order.bounds is None else len(order.bounds) - 1
+        spare = None if request.sweep or in_place else cube.view(results[0][..., 0])
+        batch = Batch.of(tuple(map(cube.view, inputs)), order, spare)
 
         def fill(k: int) -> None:
-            target = cube.view(results[..., k])
-            state = None if starts is None else started(averages[k], cube.view(starts), groups)
-            arranged = order.blank(target)
-            compute(averages[k], values, arranged, order, side, state)
-            order.restore(arranged, target)
+            carry = None
+            if starts is not None:
+                carry = Carry.fresh(operators[k], batch.rows, cube.view(starts))
+            execute(operators[k], batch, tuple(cube.view(r[..., k]) for r in results), carry)
 
-        schedule.sweep(fill, len(averages), x.size)
+        each_member(fill, len(operators), x.size)
 
-    result = results if request.sweep else results[..., 0]
+    results = results if request.sweep else [result[..., 0] for result in results]
     if out is not None and not in_place:
-        np.asarray(out)[...] = result
-    return result if out is None else out
+        np.asarray(out)[...] = results[0]
+    return tuple(results) if out is None else (out,)
 
 
-def _like(x: Array, axis: int, volume: Array) -> Array:
-    if volume.shape == (x.shape[axis],):
-        volume = volume.reshape([-1 if k == axis else 1 for k in range(x.ndim)])
-    elif volume.shape != x.shape:
-        raise ValueError(
-            f"volume must have the shape of x, {x.shape}, or one value for each row, "
-            f"got shape {volume.shape}"
-        )
-    return np.broadcast_to(volume, x.shape)
-
-
-def _can_write(results: Array, cube: Cube, inputs: tuple[Array | None, ...]) -> bool:
+def _can_write(results: Array, cube: Cube, inputs: list[Array]) -> bool:
     """Whether kernels, which read rows behind the one they write, can write straight there."""
     if not results.size or not results.flags.aligned:
         return False
     viewable = np.may_share_memory(cube.view(results[..., 0]), results)
-    return viewable and not any(np.may_share_memory(results, a) for a in inputs if a is not None)
+    return viewable and not any(np.may_share_memory(results, array) for array in inputs)

@@ -1,97 +1,123 @@
-"""Contiguous floats, with as little work in Python as can be."""
+"""The carry of one float64 series, laid out so that compiled code takes in values at little cost."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
-from fastema._engine import schedule
-from fastema._engine.arrays import FLOAT32, FLOAT64, allocate
-from fastema._engine.average import Array, Average, Request
-from fastema._engine.compute import compute
-from fastema._engine.order import Order
-from fastema._kernels.line import pusher, resumer, walker
+from fastema._data.arrays import FLOAT64, Array, allocate
+from fastema._data.rows import Rows
+from fastema._describe.operators import Operator
+from fastema._engine.blocks import ARRAYS, CODE, Bundle, Plan, Workspace, walk, workspace
+from fastema._engine.carry import Carry
+from fastema._engine.short import line_program, longest_line
+from fastema._jit.compile import Compiled, build, builder, inline
+from fastema._jit.memory import ADDRESS, WORD, read, word, write
+from fastema._jit.primitives import keep_loops
 
-_AS_GIVEN = Order()
-
-
-def _longest(average: Average) -> int:
-    """The length from which threads or folding may pay."""
-    return schedule.FOLDED if average.folds_gaps else schedule.THREADED // average.cost
-
-
-def shortcut(request: Request, x: Array, axis: int) -> Array | None:
-    """The result for a contiguous vector or matrix, or None if it needs more of the engine."""
-    n, dtype, flags = x.size, x.dtype, x.flags
-    plain = n and (dtype is FLOAT64 or dtype is FLOAT32) and flags.aligned and flags.forc
-    if not plain or request.timed or request.init is not None:
-        return None
-    if x.ndim == 2 and axis == 0 and not request.sweep:
-        out = allocate(n, dtype, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
-        cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
-        compute(request.members[0], *cubes, _AS_GIVEN)
-        return out
-    if x.ndim != 1 or axis not in (0, -1):
-        return None
-    if not request.sweep:
-        out = allocate(n, dtype, x)
-        _prepared(request.members[0], dtype)(x, out)
-        return out
-    fills = [_prepared(average, dtype) for average in request.members]
-    results = allocate(n * len(fills), dtype, x).reshape(-1, n)
-    schedule.sweep(lambda k: fills[k](x, results[k]), len(fills), n)
-    return results.T
+_WIDEST = 2**16  # the longest history for which a line sets room aside
 
 
-@functools.lru_cache(512)
-def _prepared(average: Average, dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
-    p, slots, skips, longest = average.settings, average.slots, average.skips, _longest(average)
-    fresh, reach = np.array(average.fresh), average.back + average.ahead
-    block = schedule.chain_block(reach, False) if average.chained else 0
-    walk = None
+class _Head(NamedTuple):
+    """The first words of a line's memory. The driver's arguments follow."""
 
-    def fill(x: Array, out: Array) -> None:
-        nonlocal walk
-        if len(x) >= longest or average.once_filled or (skips and np.isnan(x).any()):
-            compute(average, x[None, :, None], out[None, :, None], _AS_GIVEN)
-        else:
-            walk = walk or walker(average.kernel, average.settings_type, dtype)
-            walk(p, fresh, x, out, slots, reach, block)
+    count: int  # of recent rows. There is room for twice the history, so that they seldom move
+    history: int
+    recent: int  # addresses
+    state: int
+    cell: int  # for one value and its result
 
-    return fill
+
+@inline
+def _move(source: int, target: int, count: int) -> None:
+    for k in range(count):
+        write(target + k * WORD, word(source, k))
+
+
+@inline
+def _take(address: int, x: int, out: int, rows: int) -> None:
+    keep_loops()
+    line, rest = read(address, _Head)
+    space, arguments = read(rest, Workspace)
+    plan, steps = read(word(arguments, CODE), Plan)
+
+    # The first rows join the recent ones. The others find their history where they are.
+    count, joined = line.count, min(rows, line.history)
+    if count + joined > 2 * line.history:
+        _move(line.recent + (count - line.history) * WORD, line.recent, line.history)
+        count = line.history
+    _move(x, line.recent + count * WORD, joined)
+    for source, start, stop, shift in (
+        (line.recent, count, count + joined, count),
+        (x, joined, rows, np.int64(0)),
+    ):
+        write(arguments + ARRAYS * WORD, (source, out))
+        bundle = Bundle(0, 0, 1, 0, stop, -shift, start, stop, line.state, WORD)
+        walk(plan, steps, arguments, space, bundle, start, stop)
+    if rows > joined:
+        _move(x + (rows - joined) * WORD, line.recent, joined)
+        count = 0
+    write(address, count + joined)
+
+
+def _push(address: int, value: float) -> float:
+    cell = read(address, _Head)[0].cell
+    write(cell, value)
+    _take(address, cell, cell + WORD, 1)
+    return read(cell + WORD, types.float64)[0]
+
+
+def _extend(address: int, x: int, out: int, rows: int) -> None:
+    _take(address, np.int64(x), np.int64(out), rows)
+
+
+@builder()
+def _pusher() -> Compiled:
+    return build(_push, types.int64, types.float64, nogil=False, _nrt=False)
+
+
+@builder()
+def _extender() -> Compiled:
+    return build(_extend, types.int64, ADDRESS, ADDRESS, types.int64, _nrt=False)
 
 
 class Line:
-    """The state of one float64 series, laid out to take in values and chunks at little cost."""
+    @staticmethod
+    def suits(operator: Operator) -> bool:
+        simple = operator.inputs == len(operator.outputs) == 1
+        return simple and not (operator.lag or operator.skips_gaps) and operator.reach[0] <= _WIDEST
 
-    WIDEST = 2**16  # the longest window for which it sets room aside
+    def __init__(self, operator: Operator, carry: Carry) -> None:
+        history, recent = operator.reach.before, carry.recent.inputs[0].ravel()
+        self._longest, self._program = longest_line(operator), line_program(operator, FLOAT64)
+        self._state, self._cell = carry.state.copy(), np.empty(2)
+        self._recent = np.concatenate([recent, np.empty(2 * history - len(recent))])
 
-    def __init__(self, average: Average, kept: Array) -> None:
-        """`kept` is the average's state if it has one, and else the last rows."""
-        self._longest, self._average = _longest(average), average
-        self._p, self._slots, self._back = average.settings, average.slots, average.back
-        self._state, rows = kept[: len(average.fresh)].copy(), kept[len(average.fresh) :]
-        self._past = np.concatenate([[len(rows)], rows, np.empty(2 * average.back - len(rows))])
+        plan = Plan(*self._program.code[: len(Plan._fields)].tolist())
+        rows = self._longest + 2 * history
+        self._space = np.empty(workspace(plan, rows, 1).end, np.uint8)
+        arrays = self._recent, self._state, self._cell
+        head = _Head(len(recent), history, *(array.ctypes.data for array in arrays))
+        arguments = [self._program.code.ctypes.data] + [0] * (ARRAYS + 1)
+        self._words = np.array([*head, *workspace(plan, rows, self._space.ctypes.data), *arguments])
+        self._address = self._words.ctypes.data
 
     @functools.cached_property
     def push(self) -> Callable[[float], float]:
         """Takes in one value, and returns its result."""
-        bind = pusher(self._average.kernel, self._average.settings_type)
-        return bind(self._p, self._state, self._past, self._slots)
-
-    @functools.cached_property
-    def _resume(self) -> Callable[..., None]:
-        return resumer(self._average.kernel, self._average.settings_type)
+        return functools.partial(_pusher().call, self._address)
 
     def takes(self, x: Array) -> bool:
         return 0 < len(x) < self._longest and x.flags.aligned and x.flags.c_contiguous
 
     def extend(self, x: Array) -> Array:
         out = allocate(len(x), FLOAT64, x)
-        self._resume(self._p, self._state, self._past, x, out, self._slots)
+        _extender().call(self._address, x, out, len(x))
         return out
 
-    def kept(self) -> Array:
-        end = 1 + int(self._past[0])
-        return np.concatenate([self._state, self._past[max(end - self._back, 1) : end]])
+    def carry(self) -> Carry:
+        count, history = self._words[:2]
+        recent = self._recent[None, max(count - history, 0) : count, None].copy()
+        return Carry(self._state.copy(), Rows((recent,), np.array([0, recent.size]), None))

@@ -7,17 +7,18 @@ import numpy as np
 
 from fastema import _checks, averages
 from fastema._containers import unwrap
-from fastema._describe import exponential, windows
-from fastema._engine.arrays import result_dtype
-from fastema._engine.average import Request
-from fastema._kernels.fitting import MAE, MSE
-from fastema._kernels.smoothing import NAMES
+from fastema._data.arrays import result_dtype
+from fastema._describe.definitions import Request
+from fastema._interfaces.registry import OPERATORS
+from fastema._operators.smoothing import NAMES
+from fastema._types import Axis, Column, Data
 from fastema.forecasting import _choice
+from fastema.forecasting._kernels import MAE, MSE
 from fastema.forecasting._panel import Panel
 
 __all__ = ["Forecast", "forecast"]
 
-_SIGNATURES = {f.__name__: inspect.signature(f) for f in (averages.sma, averages.wma, averages.ema)}
+_METHODS = [function.__name__ for function in (averages.sma, averages.wma, averages.ema)]
 
 
 class Forecast(NamedTuple):
@@ -46,12 +47,12 @@ class Forecast(NamedTuple):
 
 
 def forecast(
-    x: Any,
+    x: Data,
     method: Literal["sma", "wma", "ema"],
-    *args: Any,
-    by: Any = None,
-    axis: int = 0,
-    **options: Any,
+    *args: object,
+    by: Column = None,
+    axis: Axis = 0,
+    **options: object,
 ) -> Forecast:
     """Forecast each row as the moving average of the rows before it, and score the errors.
 
@@ -64,7 +65,7 @@ def forecast(
     method : {"sma", "wma", "ema"}
         The average.
     *args, **options
-        That average's arguments, less `center`, `times` and `out`. From a sweep, the candidate with
+        That average's arguments, less `center`, `times`, `lag` and `out`. From a sweep, the candidate with
         the least `mse` is picked, all scored on the same rows; the first wins a tie. For "ema"
         with no smoothing, alpha is fitted from 1e-4 to 1.
     by : array-like, column name or list of names, optional
@@ -90,8 +91,14 @@ def forecast(
     request, fit = _describe(method, args, options)
     data = unwrap(x, axis, by, timed=True)  # a time index sets the order of the rows
     panel = Panel(data, data.aligned(request))
-    choose = _choice.fitted if fit else _choice.picked if request.sweep else _choice.given
-    forecasts, scores, values = choose(panel, request)
+    if fit:
+        forecasts, scores, values = _choice.fitted(
+            panel, request, isinstance(options.get("init"), str)
+        )
+    else:
+        forecasts, scores, values = (_choice.picked if request.sweep else _choice.given)(
+            panel, request
+        )
 
     if request.name == "window" and (values < 2**63).all():
         values = values.astype(np.int64)
@@ -108,9 +115,11 @@ def forecast(
     )
 
 
-def _describe(method: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Request, bool]:
+def _describe(
+    method: object, args: tuple[object, ...], options: dict[str, object]
+) -> tuple[Request, bool]:
     """Check an average's arguments. Return their request, and whether alpha is to be fitted."""
-    if not isinstance(method, str) or method not in _SIGNATURES:
+    if not isinstance(method, str) or method not in _METHODS:
         error = ValueError if isinstance(method, str) else TypeError
         raise error(f"method must be 'sma', 'wma' or 'ema', got {method!r}")
     if _checks.flag("center", options.pop("center", False)):
@@ -119,11 +128,14 @@ def _describe(method: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tu
         raise ValueError("times cannot be used in a forecast, which steps by rows; leave it out")
     if options.pop("out", None) is not None:
         raise TypeError("out cannot be used in a forecast; leave it out, and read .fitted")
-    signature = _SIGNATURES[method]
+    if options.pop("lag", 0) != 0:
+        raise ValueError("lag cannot be used in a forecast, which is one row ahead; leave it out")
+    function, definition = OPERATORS[method]
+    signature = inspect.signature(function)
     try:
         bound = signature.bind(None, *args, **options)
     except TypeError as error:
-        names = [n for n in signature.parameters if n not in ("x", "center", "times", "out")]
+        names = [n for n in signature.parameters if n not in ("x", "center", "times", "lag", "out")]
         raise TypeError(f"forecast by {method!r} takes {', '.join(names)}: {error}") from None
     bound.apply_defaults()
     given = bound.arguments
@@ -131,13 +143,7 @@ def _describe(method: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tu
     fit = method == "ema" and all(given[name] is None for name in NAMES)
     if fit:
         given["alpha"] = 1.0
-    if method == "sma":
-        request = windows.sma(given["window"], given["min_periods"], False, given["closed"], False)
-    elif method == "wma":
-        request = windows.wma(given["window"], given["weights"], given["min_periods"], False)
-    else:
-        names = [*NAMES, "adjust", "init", "ignore_na", "min_periods"]
-        request = exponential.ema(*(given[name] for name in names), False)
+    request = definition.request(False, 0, *(given[name] for name in definition.parameters))
     if request.timed:
         raise ValueError(
             f"{request.name} must be a number of rows in a forecast, got {given[request.name]!r}"

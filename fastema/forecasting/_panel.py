@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from fastema import _threads
 from fastema._containers import Unwrapped
-from fastema._engine import threads
-from fastema._engine.arrays import FLOAT64
-from fastema._engine.average import Array, Average, Request
-from fastema._engine.compute import compute
-from fastema._engine.evaluate import arrange, started, starts_of
-from fastema._kernels import fitting
-from fastema._kernels.exponential import HELD
+from fastema._data.arrays import FLOAT64, Array
+from fastema._data.rows import Rows
+from fastema._describe.definitions import Request
+from fastema._describe.operators import Operator
+from fastema._engine.evaluate import arrange, starts_of
+from fastema._engine.execute import compute
+from fastema._jit.compile import Compiled
+from fastema.forecasting import _kernels
 
 _TASK = 2**17  # rows in a task
 _TOP_EXPONENT = 450  # of scaled values: 2^900 leaves room for sums, and much more for small errors
@@ -44,14 +46,14 @@ class Panel:
         if self.order.bounds is not None:  # a key may have no rows
             self.used = np.diff(self.order.bounds) > 0
             self.bounds = self.order.bounds[np.append(self.used, True)]
-            self.order = self.order._replace(bounds=self.bounds)
         self.shape = columns, len(self.bounds) - 1
         origins = np.arange(columns)[:, None] * rows + self.bounds[:-1]
         self.extents = np.column_stack((origins.ravel(), np.tile(np.diff(self.bounds), columns)))
 
         self.starts = starts_of(request, values.shape, data.axis)
-        fresh = request.members[0].fresh
-        self.inits = np.full(len(self.extents), fresh[HELD] if fresh else math.nan)
+        operator = request.operators()[0]
+        first = dict(zip(operator.fields, operator.initial, strict=True)).get("last", math.nan)
+        self.inits = np.full(len(self.extents), first)
         if self.starts is not None:
             self.inits = self.starts.repeat(self.shape[1])
         self.scales = self._scales()
@@ -76,14 +78,16 @@ class Panel:
         fitted[:, : self.bounds[0]] = math.nan
         return Forecasts(fitted, following)
 
-    def forecasts(self, average: Average) -> Forecasts:
-        state = None if self.starts is None else started(average, self.starts, self.shape[1])
-        return self.shifted(lambda out: compute(average, self.values, out, self.order, None, state))
+    def forecasts(self, operator: Operator) -> Forecasts:
+        rows, state = Rows((self.values,), self.bounds, None), None
+        if self.starts is not None:
+            state = operator.initial_state(rows.keys, rows.series, self.starts)
+        return self.shifted(lambda out: compute(operator, rows, (out,), self.bounds, state))
 
     def scores(self, fitted: Array, actual: Array | None = None) -> Array:
         """Each series' scores, as (3, series), on the rows that `actual` has, under `scales`."""
         actual = self.values if actual is None else actual
-        return scored(fitting.scorer(), actual, self.extents, self.scales, fitted.reshape(1, -1, 1))
+        return scored(_kernels.scorer(), actual, self.extents, self.scales, fitted.ravel())
 
     def copy(self, source: Forecasts, target: Forecasts, series: Array) -> None:
         """Copy the forecasts of the series that are flagged."""
@@ -92,14 +96,14 @@ class Panel:
         np.copyto(target.fitted[keyed], source.fitted[keyed], where=rows)
         np.copyto(target.next, source.next, where=series)
 
-    def per_row(self, results: Array) -> Any:
+    def per_row(self, results: Array) -> object:
         """Put an array like `values` in the input's container."""
         if self.order.places is not None:
             arranged, results = results, np.empty_like(results)
             self.order.restore(arranged, results)
         return self.data.wrap(self._like_input(results, results.shape[1]))
 
-    def per_series(self, results: Array) -> Any:
+    def per_series(self, results: Array) -> object:
         """Label a result for each series as the input's container would."""
         keyed = np.zeros((self.shape[0], len(self.used)), results.dtype)
         keyed[:, self.used] = results.reshape(self.shape)
@@ -109,11 +113,12 @@ class Panel:
         return np.moveaxis(results.reshape(*self.row_shape, rows), -1, self.data.axis)
 
 
-def scored(kernel: Callable[..., None], values: Array, extents: Array, *arguments: Any) -> Array:
-    """Run a kernel of `fitting` on all threads. Return the scores as (3, extents)."""
+def scored(kernel: Compiled, values: Array, extents: Array, *arguments: object) -> Array:
+    """Run a kernel of `_kernels` on all threads. Return the scores as (3, extents)."""
     count = len(extents)
-    scores = np.empty((count, 3, 1))
+    scores = np.empty((count, 3))
     batch = _TASK * count // (int(extents[:, 1].sum()) + 64 * count + 1) + 1
-    x = values.reshape(1, -1, 1)
-    threads.share(kernel, -(-count // batch), batch, scores, x, extents, *arguments)
-    return scores[..., 0].T
+    _threads.share(
+        kernel.call, -(-count // batch), batch, scores, values.ravel(), extents, *arguments
+    )
+    return scores.T

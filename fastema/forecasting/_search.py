@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastema._engine.average import Array
+from fastema._data.arrays import Array
 
 _STEPS = 40  # of the first grid
 _HALVINGS = 8  # of a step; a parabola then squares the precision

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fastema._kernels.training import BLEND, NESTEROV
+from fastema.training._kernels import BLEND, NESTEROV
 
 _BATCH = 1 << 24  # elements of temporary tensors at a time
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastema._kernels.training import header_reader
+from fastema.training._kernels import header_reader
 
 Array = Any  # a NumPy array or a torch tensor
 # The device (or for NumPy, whether it is writeable), dtype, shape, strides and `is_neg`.

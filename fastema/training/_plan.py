@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastema._engine.threads import share
-from fastema._kernels.training import CHUNK, KINDS, kernel
+from fastema._threads import share
 from fastema.training import _memory
+from fastema.training._kernels import CHUNK, KINDS, kernel
 from fastema.training._memory import Array, Layout
 
 _KERNEL_DEVICE = "cpu"

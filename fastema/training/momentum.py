@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastema import _checks
-from fastema._kernels.training import MOMENTUM, NESTEROV
 from fastema.training import _memory
+from fastema.training._kernels import MOMENTUM, NESTEROV
 from fastema.training._plan import Plan
 from fastema.training._variables import Schema, Variables, gather
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastema._kernels.training import BLEND, KINDS
 from fastema.training import _memory
+from fastema.training._kernels import BLEND, KINDS
 from fastema.training._memory import Array, Layout, is_torch
 from fastema.training._plan import Plan
 from fastema.training._schedule import Progress, Schedule

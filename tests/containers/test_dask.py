@@ -20,7 +20,7 @@ from samples import hostile, inf, nan, prices, series
 import fastema as fe
 import fastema.dask
 import fastema.xarray
-from fastema._engine import threads
+from fastema import _threads as threads
 
 
 @pytest.fixture(autouse=True)

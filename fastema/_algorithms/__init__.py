@@ -1,0 +1,1 @@
+"""The numerical methods that operators are built from."""

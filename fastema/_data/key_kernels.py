@@ -1,0 +1,144 @@
+"""Numbering keys, sorting rows by those numbers in linear time, and moving rows."""
+
+import itertools
+
+import numba
+import numpy as np
+from numba import types
+
+from fastema._data.arrays import Array
+from fastema._jit.compile import Compiled, build, builder, inline
+from fastema._jit.memory import ADDRESS, claim
+
+_INTEGERS = types.int64[::1]
+_CODES = types.Array(types.int64, 1, "C", readonly=True)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_WORDS = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
+_INDICES = [np.dtype(np.int32), np.dtype(np.int64)]
+
+MOVED = 2**15  # rows in one task of `mover`
+
+
+@inline
+def _find(words: Array, width: int, row: int, table: Array, firsts: Array) -> np.uint64:
+    """The slot that holds this row's key, or the empty one where it belongs."""
+    mixed = np.uint64(0)
+    for k in range(width):
+        mixed = (mixed ^ np.uint64(words[row, k])) * _MIXER
+        mixed ^= mixed >> np.uint64(32)
+    slot = (mixed * _MIXER) >> np.uint64(24)
+    while True:
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+        if table[slot] < 0:
+            return slot
+        other, same = np.uint64(firsts[np.uint64(table[slot])]), True
+        for k in range(width):
+            same &= words[row, k] == words[other, k]
+        if same:
+            return slot
+
+
+@inline
+def _fill(
+    words: Array, table: Array, codes: Array, firsts: Array, start: int, keys: int
+) -> tuple[int, int]:
+    """Number rows from `start` until they end or `table` is crowded. Return the row and keys."""
+    width = words.shape[1]
+    for key in range(keys):
+        table[_find(words, width, firsts[key], table, firsts)] = key
+    crowded = len(table) // (4 if len(table) > 2**17 else 16)  # few collisions while that is cheap
+    for row in range(max(start, 0), len(words)):
+        slot = _find(words, width, row, table, firsts)
+        if table[slot] < 0:
+            if keys >= crowded:
+                return row, keys
+            table[slot], firsts[keys] = keys, row
+            keys += 1
+        codes[row] = table[slot]
+    return len(words), keys
+
+
+def _number(words: Array, codes: Array, firsts: Array) -> int:
+    row, keys, size = 0, 0, 512
+    while row < len(words):
+        row, keys = _fill(words, np.full(size, -1), codes, firsts, row, keys)
+        size *= 4
+    return keys
+
+
+@builder(*((word,) for word in _WORDS))
+def numberer(word: np.dtype) -> Compiled:
+    """Compile `number(words, codes, firsts) -> keys`, where each row of `words` is one key.
+
+    Keys are numbered as they first appear, and `firsts` receives the rows where they do.
+    """
+    words = types.Array(numba.from_dtype(word), 2, "C", readonly=True)
+    return build(_number, words, _INTEGERS, _INTEGERS)
+
+
+def _place(codes: Array, edges: Array, places: Array) -> bool:
+    moves, last = False, 0
+    for code in codes:
+        edges[np.uint64(code + 3)] += 1
+        moves, last = moves | (code < last), code
+    for k in range(1, len(edges)):
+        edges[k] += edges[k - 1]
+    if not moves:
+        for k in range(len(edges) - 1):
+            edges[k] = edges[k + 1]
+        return False
+    for row in range(len(codes)):
+        edge = np.uint64(codes[row] + 2)
+        places[row] = edges[edge]
+        edges[edge] += 1
+    return True
+
+
+@builder(*((index,) for index in _INDICES))
+def placer(index: np.dtype) -> Compiled:
+    """Compile `place(codes, edges, places) -> moves`, a stable counting sort of codes from -1 up.
+
+    `edges` is zeros, three more than there are keys; key k then takes places `edges[k + 1]` to
+    `edges[k + 2]`. `places` receives where each row goes, unless all have keys and are in order.
+    """
+    return build(_place, _CODES, _INTEGERS, numba.from_dtype(index)[::1])
+
+
+@builder(*itertools.product(_INDICES, _WORDS, (False, True)))
+def mover(index: np.dtype, dtype: np.dtype, back: bool) -> Compiled:
+    """Compile `move(counter, places, rows, arranged)`, for arrays of shape (outer, rows, inner).
+
+    It copies each row to its place, or `back` from there. A task is `MOVED` rows at an outer index.
+    """
+
+    def move(counter: int, places: Array, rows: Array, arranged: Array) -> None:
+        pieces, inners = (len(places) - 1) // MOVED + 1, rows.shape[2]
+        task = claim(counter)
+        while task >= 0:
+            start = task % pieces * MOVED
+            here, there = rows[task // pieces, start:], arranged[task // pieces]
+            chosen = places[start : start + MOVED]
+            if inners == 1:
+                for row in range(len(chosen)):
+                    if back:
+                        here[row, 0] = there[np.uint64(chosen[row]), 0]
+                    else:
+                        there[np.uint64(chosen[row]), 0] = here[row, 0]
+            else:
+                for row in range(len(chosen)):
+                    for inner in range(inners):
+                        if back:
+                            here[row, inner] = there[np.uint64(chosen[row]), inner]
+                        else:
+                            there[np.uint64(chosen[row]), inner] = here[row, inner]
+            task = claim(counter)
+
+    element = numba.from_dtype(dtype)
+    return build(
+        move,
+        ADDRESS,
+        types.Array(numba.from_dtype(index), 1, "C", readonly=True),
+        types.Array(element, 3, "A", readonly=not back),
+        types.Array(element, 3, "A", readonly=back),
+        variant=back,
+    )

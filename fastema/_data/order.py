@@ -1,0 +1,104 @@
+"""Puts rows in the order that kernels need: group after group, each by time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastema import _threads
+from fastema._data.arrays import Array, allocate
+from fastema._data.key_kernels import MOVED, mover, placer
+from fastema._data.keys import Keys
+from fastema._data.times import Times
+
+_THREADED = 2**17  # values to move, below which waking a thread costs more than it gains
+
+
+class Order(NamedTuple):
+    """The rows of a table, arranged. Rows with no key come first, before `bounds[0]`."""
+
+    places: Array | None = None  # where each row goes; None if all stay
+    bounds: Array | None = None  # where each group starts, and the end; None for one group
+    times: Times | None = None  # arranged
+    late: int | None = None  # a row, as given, whose time is before that of its key's previous row
+
+    def edges(self, rows: int) -> Array:
+        """`bounds`, spelled out also for a single group of `rows` rows."""
+        return np.array([0, rows]) if self.bounds is None else self.bounds
+
+    def arrange(self, array: Array, spare: Array | None = None) -> Array:
+        """Arrange the rows of an (outer, rows, inner) array, in `spare` if that suits them."""
+        if self.places is None:
+            return array
+        if spare is not None and spare.dtype == array.dtype and spare.flags.c_contiguous:
+            arranged = spare
+        else:
+            arranged = np.empty(array.shape, array.dtype)
+        _move(self.places, array, arranged, back=False)
+        return arranged
+
+    def blank(self, out: Array) -> Array:
+        """Space for the arranged results that are bound for `out`."""
+        if self.places is None:
+            return out
+        # glibc hands freed memory back to the system once that is twice its largest block, and
+        # faulting it in again can take longer than the average. Pages never touched cost nothing.
+        size = out.size * (3 if out.nbytes < 10**7 else 1)
+        blank = allocate(size, out.dtype, out)[: out.size].reshape(out.shape)
+        blank[:, : 0 if self.bounds is None else self.bounds[0]] = np.nan
+        return blank
+
+    def restore(self, arranged: Array, out: Array) -> None:
+        """Write results, computed in `blank(out)`, to their own rows of `out`."""
+        if self.places is not None:
+            _move(self.places, out, arranged, back=True)
+
+
+def _move(places: Array, rows: Array, arranged: Array, back: bool) -> None:
+    bits = np.dtype(f"u{rows.itemsize}")  # one kernel serves all dtypes of a size
+    move = mover(places.dtype, bits, back).call
+    tasks = len(rows) * -(-len(places) // MOVED)
+    arguments = places, rows.view(bits), arranged.view(bits)
+    if rows.size < _THREADED:
+        move(np.array([0, tasks]), *arguments)
+    else:
+        _threads.share(move, tasks, *arguments)
+
+
+def _places(rows: int) -> Array:
+    return np.empty(rows, np.int32 if rows < 2**31 else np.int64)
+
+
+def _by_key(codes: Array, keys: int) -> Order:
+    edges, places = np.zeros(keys + 3, np.int64), _places(len(codes))
+    moves = placer(places.dtype).call(np.require(codes, np.int64, ["C", "A"]), edges, places)
+    return Order(places if moves else None, edges[1:-1])
+
+
+def check_lengths(keys: Keys | None, times: Times | None, rows: int) -> None:
+    for name, given in ("by", keys), ("times", times):
+        if given is not None and len(given[0]) != rows:
+            raise ValueError(
+                f"{name} must have one entry for each of the {rows} rows, got {len(given[0])}"
+            )
+
+
+def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
+    """Arrange `rows` rows. Ties keep their order."""
+    check_lengths(keys, times, rows)
+    order = Order() if keys is None else _by_key(keys.codes, len(keys.labels))
+    if times is None:
+        return order
+
+    ticks = order.arrange(times.ticks[None, :, None]).ravel()
+    backward = np.zeros(rows + 1, bool)
+    np.less(ticks[1:], ticks[:-1], out=backward[1:-1])
+    if order.bounds is not None:
+        backward[order.bounds] = backward[: order.bounds[0]] = False
+    if backward.any():
+        late = (backward if order.places is None else backward[order.places]).argmax()
+        by_time, places = np.argsort(times.ticks, kind="stable"), _places(rows)
+        grouped = Order() if keys is None else _by_key(keys.codes[by_time], len(keys.labels))
+        places[by_time] = np.arange(rows) if grouped.places is None else grouped.places
+        order = Order(places, order.bounds, late=int(late))
+        ticks = order.arrange(times.ticks[None, :, None]).ravel()
+    return order._replace(times=Times(ticks, times.clock))

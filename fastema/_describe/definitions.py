@@ -1,0 +1,255 @@
+"""An operator's definition, and the request that a call of it makes."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from fractions import Fraction
+from numbers import Number
+from types import NoneType
+from typing import Annotated, ParamSpec, TypeVar, get_args, get_origin
+
+import numpy as np
+
+from fastema._data.arrays import Array
+from fastema._data.durations import is_duration
+from fastema._data.times import Clock
+from fastema._describe import basic
+from fastema._describe.eager import as_compiled
+from fastema._describe.operators import Operator
+from fastema._describe.parameters import (
+    ANY_SWEEP,
+    Duration,
+    OrDuration,
+    Parameter,
+    PerSeries,
+    Whole,
+)
+from fastema._describe.stages import Signal
+from fastema._jit.compile import jitable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+LAG = Whole(-np.inf)
+
+# Not tensors, which can change, nor tuples, where (1, True) would pass for (1, 1).
+_IMMUTABLE = (NoneType, Number, np.bool_, str, bytes, range, timedelta)
+
+
+class Definition:
+    """An operator: a function from signals and checked arguments to signals.
+
+    Its annotations say which parameters are inputs (`Signal`), how the others are checked (a
+    `Parameter`), and whether it returns one signal or a named tuple of them. See `operator`.
+    """
+
+    def __init__(
+        self,
+        compute: Callable[..., object],
+        one_of: tuple[str, ...],
+        skips_gaps: bool,
+        usual: Callable[..., dict[str, object]],
+    ) -> None:
+        self.compute, self.one_of, self.skips_gaps, self.usual = compute, one_of, skips_gaps, usual
+        self.name = compute.__name__
+        hints = inspect.get_annotations(compute)
+        result = hints.pop("return")
+        self.outputs: type | None = None if result is Signal else result
+        self.inputs = tuple(name for name, hint in hints.items() if hint is Signal)
+        notes = {name: get_args(h)[1:] for name, h in hints.items() if get_origin(h) is Annotated}
+        self.parameters: dict[str, Parameter] = {name: note[0] for name, note in notes.items()}
+        self.duration = next((name for name, note in notes.items() if OrDuration in note), None)
+        self._remembered = functools.lru_cache(1024, typed=True)(self._if_immutable)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _find, (self.compute.__module__, self.name)
+
+    def request(self, timed: bool, lag: object, *values: object) -> "Request":
+        """Check the arguments, which come in the order of the parameters."""
+        try:
+            return self._remembered(timed, lag, *values)
+        except (TypeError, ValueError):
+            pass  # a true error comes again below, with no trace of this attempt
+        return self._checked(timed, lag, *values)
+
+    def _if_immutable(self, timed: bool, lag: object, *values: object) -> "Request":
+        if not all(isinstance(value, _IMMUTABLE) for value in (lag, *values)):
+            raise TypeError
+        return self._checked(timed, lag, *values)
+
+    def _checked(self, timed: bool, lag: object, *values: object) -> "Request":
+        given = dict(zip(self.parameters, values, strict=True))
+        name = self.leading([name for name, value in given.items() if value is not None])
+        swept, sweep = _swept(name, self.parameters[name], given[name])
+        if timed and name != self.duration:
+            raise self._no_times(name, given[name])
+        timed = timed or (name == self.duration and any(map(is_duration, swept)))
+
+        checked = {k: self._check(k, value) for k, value in given.items() if k != name}
+        starts = None
+        for key, value in checked.items():
+            if isinstance(value, PerSeries):
+                starts, checked[key] = Starts(key, value.values, given[key]), value.stand_in
+        members = []
+        for value in swept:
+            checked[name] = Duration.of(name, value) if timed else self._check(name, value)
+            members.append(tuple(checked[key] for key in self.parameters))
+        lag = LAG.check("lag", lag)
+        assert isinstance(lag, int)
+        request = Request(self, name, swept, tuple(members), sweep, timed, lag, starts)
+        request.samples  # noqa: B018  (the operator checks its arguments against each other)
+        return request
+
+    def leading(self, given: list[str]) -> str:
+        """The parameter that may be swept, among those that are given."""
+        chosen = [name for name in self.one_of if name in given]
+        if self.one_of and len(chosen) != 1:
+            *others, last = self.one_of
+            got = " and ".join(chosen) or "none"
+            raise TypeError(f"give exactly one of {', '.join(others)} and {last}, got {got}")
+        return chosen[0] if chosen else next(iter(self.parameters))
+
+    def _check(self, name: str, value: object) -> object:
+        parameter = self.parameters[name]
+        return None if value is None and parameter.optional else parameter.check(name, value)
+
+    def _no_times(self, name: str, value: object) -> Exception:
+        if self.duration is None:
+            return TypeError(f"times cannot be used with {self.name}, whose window is rows")
+        example = f"{self.duration}='30min'"
+        return ValueError(f"times needs a {self.duration}, such as {example}, got {name}={value!r}")
+
+
+def operator(
+    one_of: tuple[str, ...] = (),
+    skips_gaps: bool = False,
+    usual: Callable[..., dict[str, object]] = lambda **_: {},
+) -> Callable[[Callable[..., object]], Definition]:
+    """Make a function, which Numba must be able to compile, a `Definition`.
+
+    Parameters
+    ----------
+    one_of
+        Parameters of which exactly one must be given.
+    skips_gaps
+        Leave out the rows where `x`, the only input, is missing, and repeat the last result there.
+    usual
+        Given the arguments, what those that are None stand for. A stream then loads a state
+        whichever way they were written.
+    """
+    return lambda compute: Definition(jitable(compute), one_of, skips_gaps, usual)
+
+
+def _find(module: str, name: str) -> Definition:
+    return getattr(importlib.import_module(module), name)
+
+
+def _swept(name: str, parameter: Parameter, given: object) -> tuple[tuple[object, ...], bool]:
+    """The values to try, and whether they came as a sweep."""
+    if not parameter.sweeps:
+        return (given,), False
+    if isinstance(given, np.ndarray) and given.ndim == 0:
+        given = given[()]
+    if isinstance(given, ANY_SWEEP) and isinstance(given, parameter.sweeps):
+        if not given:
+            raise ValueError(f"{name} must have at least one value to sweep, got {given!r}")
+        return tuple(given), True
+    if isinstance(given, ANY_SWEEP) or np.ndim(np.asarray(given, object)):
+        raise TypeError(f"{name} cannot be {parameter.ambiguous.format(name=name)}")
+    return (given,), False
+
+
+def or_over_time(
+    over_rows: Callable[P, R], over_time: Callable[..., R], kind: type
+) -> Callable[P, R]:
+    """A function that is `over_time` if an argument is of this `kind`, and else `over_rows`.
+
+    Compiled code has no times, so there it is always `over_rows`.
+    """
+
+    def either(*args: P.args, **kwargs: P.kwargs) -> R:
+        timed = any(isinstance(argument, kind) for argument in args)
+        return (over_time if timed else over_rows)(*args, **kwargs)
+
+    def compiled(*args: object) -> R:
+        return over_rows(*args)  # type: ignore[call-arg, arg-type]
+
+    as_compiled(either, lambda *_: compiled)
+    return either
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """A start value for each series."""
+
+    name: str  # of the argument
+    values: Array  # in the shape of one row of the data
+    given: object  # the object that they came from, which may have labels
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a caller asked for: one operator, or a sweep of them. It can be pickled."""
+
+    definition: Definition
+    name: str  # of the argument that may be swept, such as "window"
+    values: tuple[object, ...]  # of that argument, as given
+    members: tuple[tuple[Hashable, ...], ...]  # for each value, all the checked arguments
+    sweep: bool = False
+    timed: bool = False
+    lag: int = 0
+    starts: Starts | None = None
+    output: int | None = None  # the only one of several outputs that is wanted
+
+    def operators(self, clock: Clock | None = None, rows: int = 0) -> tuple[Operator, ...]:
+        """The operators for times on this clock, and series of at most this many rows."""
+        longest = 1 << max(-(-rows.bit_length() // 4) * 4, 20)  # few sizes, so few tracings
+        settled = self.definition, self.lag, self.output, clock, longest
+        return tuple(_traced(*settled, member) for member in self.members)
+
+    @property
+    def samples(self) -> tuple[Operator, ...]:
+        """The operators, on some clock that suits them if they need one."""
+        seconds = Fraction(1) if is_duration(self.values[0]) else None
+        return self.operators(Clock(seconds, True) if self.timed else None)
+
+    def starting(self, values: Array) -> "Request":
+        """The same request, with its starts in another order or shape."""
+        assert self.starts is not None
+        return replace(self, starts=Starts(self.starts.name, values, None))
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The names of its outputs, if there are several."""
+        return getattr(self.definition.outputs, "_fields", ()) if self.output is None else ()
+
+    def named(self, outputs: Sequence[object]) -> object:
+        """The only output, or the named tuple of all."""
+        kind = self.definition.outputs
+        return kind(*outputs) if kind and self.output is None else outputs[0]
+
+
+@functools.lru_cache(1024)
+def _traced(
+    definition: Definition,
+    lag: int,
+    output: int | None,
+    clock: Clock | None,
+    longest: int,
+    arguments: tuple[Hashable, ...],
+) -> Operator:
+    def settled(value: Hashable) -> object:
+        if isinstance(value, Duration) and clock:
+            return value.on(clock)
+        return np.frombuffer(value) if isinstance(value, bytes) else value
+
+    inputs = [Signal(None, k, longest) for k in range(len(definition.inputs))]
+    results = definition.compute(*inputs, *map(settled, arguments))
+    outputs = results if isinstance(results, tuple) else (results,)
+    if definition.skips_gaps:
+        outputs = tuple(basic.hold(inputs[0], signal) for signal in outputs)
+    chosen = outputs if output is None else (outputs[output],)
+    return Operator(len(inputs), chosen, lag, definition.skips_gaps)

@@ -1,0 +1,164 @@
+"""Stages, the parts that operators are made of, and the signals that flow between them.
+
+An operator is a function from signals to signals. Python calls it with placeholders, and so learns
+which stages to run. Numba compiles the same function with arrays for signals (see `eager`).
+"""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from fastema._data.arrays import Array
+from fastema._jit.compile import inline
+from fastema._simd.vectors import Vector
+from fastema._simd.views import View, Views, height, load_each, prefetch, store
+
+if TYPE_CHECKING:
+    from fastema._describe.operators import Scan
+
+S = TypeVar("S")
+
+SCRATCH_MARGIN = 16  # rows beyond a stage's reach, for whole vectors at both ends
+
+
+class Block(NamedTuple):
+    """What a kernel works on. It writes rows `start` to `stop` of its outputs."""
+
+    start: int
+    stop: int
+    scratch: int  # an address, for `push` and `pull`
+    times: View  # the ticks' bits, for a stage that declares `duration` or `fades`
+    inputs: Views
+    outputs: Views
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """A series that is yet to be computed: an input, or an output of a stage."""
+
+    node: "Node | None"  # None for an input
+    index: int  # among the inputs, or the node's outputs
+    rows: int  # no series will be longer
+    delay: int = 0
+
+    def __len__(self) -> int:
+        return self.rows
+
+
+def earlier(x: Signal, rows: int) -> Signal:
+    """Each row has the value from `rows` rows before it. It costs nothing."""
+    return replace(x, delay=x.delay + rows)
+
+
+@inline
+def _no_reach(p: object) -> tuple[int, int]:
+    return 0, 0
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Generic[S]):
+    """A kernel, and all that the engine must know about it. Functions take the kernel's settings.
+
+    A kernel is `kernel(p, block)`, or `kernel(p, state, block) -> state` if it has a state. Its
+    annotations name the settings and the state: a number or a named tuple of numbers and arrays,
+    and a named tuple of vectors. Call a stage as `stage(p, *signals)`.
+    """
+
+    kernel: Callable[..., object]
+    name: str  # unique, since it keys the compile cache; a state is saved under it
+    settings: type | None  # None if the stage is called with signals alone
+    state: type | None = None
+    inputs: int = 1
+    outputs: int = 1
+
+    # What it reads. `reach` and `initial` must be callable from kernels.
+    reach: Callable[[S], tuple[int, int]] = _no_reach  # rows before and after a result's own
+    duration: Callable[[S], tuple[float, float | None]] | None = None  # the same in ticks
+    scratch: int = 0  # vectors of scratch space for each vector of its reach
+    along: bool = True  # whether it can run with lanes along a series
+
+    # Its state.
+    initial: Callable[[S], tuple[float, ...]] | None = None
+    started: tuple[str, ...] = ()  # the fields that take a series' own start value
+    repeats: Callable[[S], bool] = lambda _: False  # the last result, where input 0 is missing
+    scans: "tuple[Scan, ...]" = ()  # a way to find the state after a chunk without waiting
+
+    # Hints for speed, which change no result beyond rounding.
+    cost: Callable[[S], int] = lambda _: 1  # of a row, against a plain pass over memory
+    forgets: Callable[[S], float] = lambda _: 0  # rows after which its state no longer matters
+    fades: Callable[[S], float] | None = None  # and ticks
+    slow_on_gaps: bool = False  # whether missing values slow it much less with lanes across
+    float32: bool = False  # whether it is so quick that it pays to compile it for float32 too
+    instead: Callable[[S, Array, Array], bool] | None = None  # a method for one key; it may decline
+
+    def __post_init__(self) -> None:
+        STAGES.append(self)
+
+    def __call__(self, *arguments: object) -> Signal:
+        """The stage's output. If it has several, this is a tuple of them."""
+        settings, inputs = (arguments[0], arguments[1:]) if self.settings else (0.0, arguments)
+        node = Node(self, settings, typing.cast(tuple[Signal, ...], inputs))
+        outputs = tuple(Signal(node, k, len(node.inputs[0])) for k in range(self.outputs))
+        return outputs[0] if self.outputs == 1 else outputs  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name})"
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return getattr(self.state, "_fields", ())
+
+    @functools.cached_property
+    def ours(self) -> bool:
+        """Whether its source is in this package, which is all that the compile cache watches."""
+        return self.kernel.__module__.startswith("fastema.")
+
+
+STAGES: list[Stage] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One use of a stage."""
+
+    stage: Stage
+    settings: object
+    inputs: tuple[Signal, ...]
+
+
+def stage(name: str, **needs: object) -> Callable[[Callable[..., object]], Stage]:
+    """Make a kernel a `Stage` with these attributes."""
+
+    def describe(kernel: Callable[..., object]) -> Stage:
+        hints = inspect.get_annotations(kernel)
+        return Stage(inline(kernel), name, hints["p"], hints.get("state"), **needs)  # type: ignore[arg-type]
+
+    return describe
+
+
+def pointwise(function: Callable[..., Vector]) -> Stage:
+    """Make a stage of a function of one row: of vectors, which may follow its settings."""
+    *hints, _ = inspect.get_annotations(function).values()
+    settings, formula = None if hints[0] is Vector else hints[0], inline(function)
+
+    def plain(p: object, values: tuple[Vector, ...]) -> Vector:
+        return formula(*values)
+
+    def tuned(p: object, values: tuple[Vector, ...]) -> Vector:
+        return formula(p, *values)
+
+    apply = inline(tuned if settings else plain)
+
+    def kernel(p: object, block: Block) -> None:
+        (out,) = block.outputs
+        for row in range(block.start, block.stop, height(out)):
+            prefetch(block.inputs, row)
+            prefetch(out, row)
+            store(out, row, apply(p, load_each(block.inputs, row, True)))
+
+    kernel.__module__ = function.__module__
+    inputs = hints.count(Vector)
+    return Stage(inline(kernel), function.__name__, settings, inputs=inputs, cost=lambda _: 0)

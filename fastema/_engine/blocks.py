@@ -1,0 +1,155 @@
+"""The compiled loop that takes one vector's worth of series through a program, block by block."""
+
+from typing import NamedTuple
+
+from fastema._describe.stages import SCRATCH_MARGIN
+from fastema._jit.compile import inline
+from fastema._jit.memory import WORD, call, read, word, write
+from fastema._simd.vectors import LANES
+
+# The driver's arguments: the addresses of these arrays, or 0 for those that are absent.
+CODE = 0
+BOUNDS = 1  # the row of the inputs at which each key starts, and the end
+OUT_BOUNDS = 2  # the same in the outputs, whose rows are the last of each key's
+ENTERING = 3  # the state before the first row: (fields, series), or (fields,) for all
+BOUNDARIES = 4  # receives the states at each piece's start and end: (pieces, 2, fields, series)
+TICKS = 5
+ARRAYS = 6  # the inputs follow, then the outputs
+
+TILE = -1  # in place of an array's position
+
+_CACHE_LINE, _PAGE = 64, 4096
+_VIEW = 5 * WORD
+_NO_START = -(2**60)
+
+
+class Plan(NamedTuple):
+    """The head of a program. `Cuts` explains the middle part."""
+
+    outers: int
+    inners: int
+    series: int  # in all: one for each key, outer and inner index, in that order
+
+    lanes: int
+    fold: int
+    batch: int
+    piece: int
+    warm_up: int
+    band: int
+    block: int
+
+    lag: int
+    fields: int  # of the state
+    own_states: int  # 1 if each series enters with its own
+    reach: int
+    scratch: int  # vectors for each vector of `reach`
+    tiles: int
+    margin: int  # the most rows that a tile has beyond a block
+    operands: int  # the most in a step
+    steps: int
+
+
+class Step(NamedTuple):
+    kernel: int
+    settings: int
+    field: int  # the first of its state
+    before: int  # rows that it computes beyond the block
+    after: int
+    operands: int  # its inputs, then its outputs
+
+
+class Operand(NamedTuple):
+    array: int  # among the driver's arguments, or TILE
+    is_output: int
+    outer_stride: int
+    row_stride: int
+    inner_stride: int
+    tile: int = 0
+    before: int = 0  # the tile's rows beyond the block
+    after: int = 0
+    delay: int = 0
+
+
+class Workspace(NamedTuple):
+    """Where one thread's memory lies."""
+
+    frame: int  # a kernel's arguments
+    scratch: int
+    tiles: int
+    tile_bytes: int
+    end: int
+
+
+class Bundle(NamedTuple):
+    """Up to eight series that share a vector. Rows are counted from their key's first."""
+
+    outer: int
+    inner: int
+    width: int
+    origin: int  # that first row, in the inputs
+    rows: int
+    out_origin: int  # where its result would go, in the outputs
+    out_first: int  # the rows whose results are kept
+    out_end: int
+    state: int  # an address
+    state_stride: int  # bytes from field to field
+
+
+@inline
+def _aligned(address: int) -> int:
+    return (address + _CACHE_LINE - 1) & -_CACHE_LINE
+
+
+@inline
+def _row_bytes(plan: Plan) -> int:
+    return WORD * plan.lanes * plan.fold
+
+
+@inline
+def workspace(plan: Plan, rows: int, address: int) -> Workspace:
+    """Lay out the memory for series of up to `rows` rows. From address 1, `end` is its size."""
+    frame = _aligned(address)
+    scratch = _aligned(frame + 3 * WORD + (plan.operands + 2) * _VIEW)
+    scratch_rows = min(plan.reach, 2 * rows) + SCRATCH_MARGIN
+    tiles = _aligned(scratch + plan.scratch * scratch_rows * _row_bytes(plan))
+
+    # A load stalls if its address matches a pending store's within a page. So each tile starts a
+    # little earlier in its page than the one that it is computed from.
+    tile_rows = min(plan.block, rows) + min(plan.margin, 2 * rows) + LANES
+    pages = (tile_rows * _row_bytes(plan) + 5 * _CACHE_LINE) // _PAGE + 1
+    tile_bytes = pages * _PAGE - 5 * _CACHE_LINE
+    return Workspace(frame, scratch, tiles, tile_bytes, tiles + plan.tiles * tile_bytes)
+
+
+@inline
+def walk(
+    plan: Plan, steps: int, arguments: int, space: Workspace, at: Bundle, start: int, stop: int
+) -> None:
+    """Compute rows `start` to `stop`. `steps` is the address of the first step."""
+    # Later lanes of a folded series have rows before those of the first.
+    lowest = 0 if plan.fold == 1 else _NO_START
+    times = word(arguments, TICKS) + at.origin * WORD, WORD, 1, 0, at.rows
+    while start < stop:
+        block_stop, code = min(start + plan.block, stop), steps
+        for _ in range(plan.steps):
+            step, code = read(code, Step)
+            state = at.state + step.field * at.state_stride, at.state_stride, at.width, 0, 0
+            low, high = max(start - step.before, lowest), min(block_stop + step.after, at.rows)
+            frame = write(write(write(space.frame, state), (low, high, space.scratch)), times)
+            for _ in range(step.operands):
+                operand, code = read(code, Operand)
+                if operand.array == TILE:
+                    stride, first = _row_bytes(plan), max(start - operand.before, lowest)
+                    origin = space.tiles + operand.tile * space.tile_bytes - first * stride
+                    end = min(block_stop + operand.after, at.rows)
+                else:
+                    stride, origin = operand.row_stride, word(arguments, operand.array)
+                    origin += at.outer * operand.outer_stride + at.inner * operand.inner_stride
+                    origin += (at.out_origin if operand.is_output else at.origin) * stride
+                    first, end = (at.out_first, at.out_end) if operand.is_output else (0, at.rows)
+                if operand.delay:
+                    origin, end = origin - operand.delay * stride, min(end + operand.delay, at.rows)
+                    first = min(max(first + operand.delay, lowest), end)
+                frame = write(frame, (origin, stride, at.width, first, end))
+            call(step.kernel, step.settings, space.frame)
+        start = block_stop

@@ -1,0 +1,147 @@
+"""The compiled loop over tasks. It is compiled once, for all operators and arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from fastema._engine.blocks import (
+    BOUNDARIES,
+    BOUNDS,
+    CODE,
+    ENTERING,
+    OUT_BOUNDS,
+    Bundle,
+    Plan,
+    Workspace,
+    walk,
+    workspace,
+)
+from fastema._jit.compile import Compiled, build, builder, inline
+from fastema._jit.memory import ADDRESS, ADDRESSES, WORD, allocate, claim, free, read, word, write
+from fastema._jit.primitives import keep_loops
+
+
+class _Task(NamedTuple):
+    low: int  # its first series
+    count: int
+    offset: int  # of its piece, from the first row to compute
+    rows: int  # of the inputs, for all keys
+    out_rows: int
+
+
+class _States(NamedTuple):
+    """A matrix of words with a row for each field."""
+
+    address: int
+    field_step: int
+    column_step: int
+
+
+@inline
+def _copy(source: _States, target: _States, fields: int, columns: int) -> None:
+    for i in range(fields):
+        for j in range(columns):
+            value = word(source.address, i * source.field_step + j * source.column_step)
+            write(target.address + (i * target.field_step + j * target.column_step) * WORD, value)
+
+
+@inline
+def _extent(bounds: int, key: int, rows: int) -> tuple[int, int]:
+    """Where a key's rows start, and how many it has."""
+    if not bounds:
+        return 0, rows
+    return word(bounds, key), word(bounds, key + 1) - word(bounds, key)
+
+
+@inline
+def _run_band(
+    plan: Plan, steps: int, arguments: int, space: Workspace, task: _Task, start: int, stop: int
+) -> None:
+    """Give each series of a task its turn. Rows are counted from the first to compute."""
+    matrix, inner = divmod(task.low, plan.inners)
+    key, outer = divmod(matrix, plan.outers)
+    done = 0
+    while done < task.count:
+        origin, rows = _extent(word(arguments, BOUNDS), key, task.rows)
+        out_origin, out_rows = _extent(word(arguments, OUT_BOUNDS), key, task.out_rows)
+
+        # Row r's result goes to row r - shift. The last rows of a lag wait for a later call.
+        shift, waiting = rows - out_rows - plan.lag, max(plan.lag, 0)
+        begin, limit = max(rows - out_rows - waiting, 0), rows - waiting
+        out_first = max(begin + task.offset, shift)
+        out_end = max(
+            min(begin + task.offset + plan.fold * min(plan.piece, rows), limit), out_first
+        )
+
+        series = min(plan.lanes, plan.inners - inner, task.count - done)
+        bundle = Bundle(
+            outer=outer,
+            inner=inner,
+            width=series * plan.fold,
+            origin=origin,
+            rows=rows,
+            out_origin=out_origin - shift,
+            out_first=out_first,
+            out_end=out_end,
+            state=space.end + done * WORD,
+            state_stride=task.count * plan.fold * WORD,
+        )
+        walk(plan, steps, arguments, space, bundle, begin + start, min(begin + stop, limit))
+
+        done, inner = done + series, inner + series
+        if inner == plan.inners:
+            inner, outer = 0, outer + 1
+        if outer == plan.outers:
+            outer, key = 0, key + 1
+
+
+@inline
+def _run_task(
+    plan: Plan, steps: int, arguments: int, space: Workspace, number: int, rows: int, out_rows: int
+) -> None:
+    piece, batch = divmod(number, (plan.series - 1) // plan.batch + 1)
+    piece, low, folded = piece * plan.fold, batch * plan.batch, plan.fold > 1
+    task = _Task(low, min(plan.batch, plan.series - low), piece * plan.piece, rows, out_rows)
+
+    # The task's state has a column for each series, or if it is folded for each piece.
+    columns, state_size = task.count * plan.fold, plan.fields * plan.series
+    state = _States(space.end, columns, 1)
+    entering = _States(word(arguments, ENTERING), 1, 0)
+    if plan.own_states:
+        entering = _States(entering.address + low * WORD, plan.series, 0 if folded else 1)
+
+    band = task.offset - plan.warm_up if folded else max(task.offset - plan.warm_up, 0)
+    for phase in range(2):  # the warm-up, then the piece itself
+        if phase == 0 or piece == 0:  # a series' first piece starts from the true state
+            _copy(entering, state, plan.fields, task.count if phase else columns)
+        limit = min(task.offset + phase * plan.piece, rows)
+        while band < limit:
+            _run_band(plan, steps, arguments, space, task, band, min(band + plan.band, limit))
+            band = min(band + plan.band, limit)
+        if word(arguments, BOUNDARIES):
+            address = word(arguments, BOUNDARIES) + ((2 * piece + phase) * state_size + low) * WORD
+            boundary = _States(address, plan.series, 2 * state_size if folded else 1)
+            _copy(state, boundary, plan.fields, columns)
+
+
+def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> None:
+    keep_loops()
+    plan, steps = read(word(arguments, CODE), Plan)
+    states = plan.fields * plan.batch * plan.fold * WORD
+    memory = allocate(workspace(plan, rows, 1).end + states)
+    if not memory:
+        raise MemoryError
+    space = workspace(plan, rows, memory)
+    shared = np.int64(counter) != 0
+    task = claim(counter) if shared else 0
+    while task >= 0:
+        _run_task(plan, steps, np.int64(arguments), space, task, rows, out_rows)
+        task = claim(counter) if shared else -1
+    free(memory)
+
+
+@builder()
+def driver() -> Compiled:
+    """Compile `drive(counter, arguments, rows, out_rows)`. With no counter there is one task."""
+    return build(_drive, ADDRESS, ADDRESSES, types.int64, types.int64, _nrt=False)

@@ -1,0 +1,159 @@
+"""How to cut a problem into tasks. The cuts depend on the data alone, never on the thread count.
+
+A task is one *piece* of the rows of one *batch* of series. It takes them in *bands*, in which each
+series of the batch has its turn while the rows are in the cache, and those in *blocks*, which pass
+through all the stages.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastema._engine import tuning
+from fastema._simd.vectors import LANES
+
+ENDLESS = 2**60  # rows
+
+
+class Storage(NamedTuple):
+    """How an array of shape (outer, rows, inner) lies in memory."""
+
+    dtype: np.dtype
+    strides: tuple[int, ...]
+
+    def is_dense(self, axis: int) -> bool:
+        return self.strides[axis] == self.dtype.itemsize
+
+
+class Problem(NamedTuple):
+    """All that the plan depends on."""
+
+    outers: int
+    rows: int  # to work through, of all keys together
+    inners: int
+    keys: int
+    storage: Storage  # of the first input
+    reach: int  # rows that a result reads besides its own
+    forgets: float  # rows after which the state no longer matters
+    cost: int
+    timed: bool = False
+    bounded: bool = True  # whether the kernels read no more than `reach` rows
+    gaps: bool = False  # whether there are missing values that call for folding
+
+    @property
+    def series(self) -> int:
+        return self.keys * self.outers * self.inners
+
+    @property
+    def values(self) -> int:
+        return self.outers * self.rows * self.inners
+
+
+class Cuts(NamedTuple):
+    """The defaults make one task of one series of any length."""
+
+    lanes: int = 1  # series in a vector
+    fold: int = 1  # pieces in a vector
+    stacked: bool = False  # whether neighbouring series are those of the outer axis
+    batch: int = 1
+    piece: int = ENDLESS
+    warm_up: int = 0  # rows before a later piece from which its state is guessed
+    band: int = ENDLESS
+
+    @property
+    def across(self) -> bool:
+        return self.lanes * self.fold > 1
+
+
+def round_up(value: float, unit: int) -> int:
+    return -(-math.ceil(value) // unit) * unit
+
+
+def task_values(problem: Problem) -> int:
+    """The values in a task. Larger jobs get larger ones, up to a limit."""
+    work = problem.values * problem.cost
+    if work < tuning.THREADED_WORK:
+        return problem.values
+    return min(max(work // tuning.TASKS, tuning.LEAST_TASK), tuning.MOST_TASK) // problem.cost + 1
+
+
+def warm_up_rows(problem: Problem) -> int:
+    return round_up(min(problem.forgets, problem.rows), LANES)
+
+
+def has_adjacent_columns(problem: Problem) -> bool:
+    return problem.inners >= tuning.LEAST_COLUMNS and problem.storage.is_dense(2)
+
+
+def has_many_short_series(problem: Problem) -> bool:
+    """Lanes along a short series spend their time at its ends, so these are better transposed."""
+    short = LANES <= problem.rows <= tuning.SHORT_SERIES <= problem.outers
+    return short and problem.inners == problem.keys == 1 and problem.bounded
+
+
+def can_fold(problem: Problem) -> bool:
+    least = max(tuning.FOLDED_WARM_UPS * warm_up_rows(problem), tuning.FOLDED_ROWS // 2)
+    long = problem.keys == 1 and problem.rows >= least
+    return long and not (problem.timed or has_adjacent_columns(problem))
+
+
+def piece_rows(problem: Problem) -> int:
+    """Long series are cut up, unless there are enough of them to share out whole."""
+    rows = problem.rows
+    if problem.keys > 1 or (problem.inners == 1 and problem.outers >= tuning.WHOLE_SERIES):
+        return rows
+    warm_ups = tuning.PIECE_PER_WARM_UP if problem.series == 1 else tuning.PIECE_PER_WARM_UP_WIDE
+    least = max(
+        task_values(problem) // min(problem.inners, tuning.WIDEST_BATCH),
+        warm_ups * warm_up_rows(problem),
+        min(tuning.PIECE_PER_REACH * problem.reach, tuning.AMPLE_PIECE),
+        2 * problem.reach,
+        LANES,
+    )
+    pieces = max(rows // least // 2 * 2, 1)  # an even number, so that two threads finish together
+    return min(round_up(rows / pieces, LANES), rows)
+
+
+def folded_piece_rows(problem: Problem) -> int:
+    """A task has eight pieces, which together are as long as `piece_rows` would make one."""
+    task = piece_rows(problem._replace(forgets=LANES * problem.forgets, inners=1))
+    # An odd number of cache lines between the pieces keeps them out of each other's cache sets.
+    return (round_up(task / LANES, LANES) // LANES | 1) * LANES
+
+
+def batch_series(problem: Problem, piece: int, lanes: int) -> int:
+    batch = min(problem.inners, tuning.WIDEST_BATCH)
+    if piece == problem.rows:
+        least = tuning.LEAST_BATCH if has_adjacent_columns(problem) else 1
+        most = max(task_values(problem) * problem.keys // problem.rows, least)
+        batch = math.ceil(problem.series / math.ceil(problem.series / most))  # in equal shares
+    return min(round_up(batch, lanes), problem.series)
+
+
+def band_rows(problem: Problem, lanes: int) -> int:
+    """Neighbouring columns share cache lines, so they take turns."""
+    if problem.inners == 1 or problem.keys > tuning.BANDED_KEYS or not problem.bounded:
+        return ENDLESS
+    if lanes == 1:
+        return round_up(tuning.STRIDED_BAND, round_up(problem.reach + 1, LANES))
+    rows = max(tuning.BAND_VALUES // problem.inners, tuning.LEAST_BAND)
+    return round_up(rows, max(problem.reach, 1))  # in whole blocks of a sliding window
+
+
+def block_rows(reach: int, across: bool) -> int:
+    """The rows of a tile."""
+    least = tuning.TILE_ACROSS if across else tuning.TILE_ALONG
+    return min(round_up(max(least, tuning.TILE_PER_REACH * reach), LANES), ENDLESS)
+
+
+def cut(problem: Problem) -> Cuts:
+    warm_up = warm_up_rows(problem)
+    if problem.gaps:
+        return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up)
+    stacked = has_many_short_series(problem)
+    lanes = LANES if stacked or has_adjacent_columns(problem) else 1
+    piece = piece_rows(problem)
+    batch = batch_series(problem, piece, lanes)
+    piece = piece if piece < problem.rows else ENDLESS
+    return Cuts(lanes, 1, stacked, batch, piece, warm_up, band_rows(problem, lanes))

@@ -1,0 +1,161 @@
+"""Turns an operator into the list of kernel calls that the driver makes for each block of rows.
+
+Kernels read and write dense float64. What passes between stages lies in *tiles*, small enough to
+stay in the cache, and so does any input or output that is of another dtype or layout.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastema._data.arrays import FLOAT32, FLOAT64, Array
+from fastema._describe.operators import Margin, Operator, Source
+from fastema._describe.stages import Node
+from fastema._engine import kernels
+from fastema._engine.blocks import ARRAYS, TILE, Operand, Plan, Step
+from fastema._engine.plan import ENDLESS, Cuts, Storage, block_rows, round_up
+from fastema._engine.transposition import Spread
+from fastema._jit.memory import words
+from fastema._simd.access import DENSE, STRIDED
+from fastema._simd.vectors import ACROSS, ALONG, LANES
+
+
+class Program(NamedTuple):
+    code: Array  # a `Plan`, then each `Step` followed by its `Operand`s
+    alive: list[object]  # what the code points to
+
+
+def is_direct(storage: Storage, cuts: Cuts, dtype: np.dtype = FLOAT64) -> bool:
+    """Whether kernels for this dtype can use an array where it is."""
+    return storage.dtype == dtype and storage.is_dense(2 if cuts.across else 1) and cuts.fold == 1
+
+
+class _Assembler:
+    def __init__(self, operator: Operator, storages: Sequence[Storage], cuts: Cuts) -> None:
+        self.operator, self.storages, self.cuts = operator, storages, cuts
+        # A sliding window along a series starts a vector early. Tiles start on a cache line.
+        self.margins = {
+            source: Margin(round_up(before, LANES), after)
+            for source, (before, after) in operator.margins(LANES).items()
+        }
+        self.places: dict[Source, Operand] = {}
+        self.code: list[Array] = []
+        self.alive: list[object] = [operator]
+        self.tiles = self.steps = self.fields = self.operands = 0
+
+        only = operator.only
+        narrow = all(is_direct(storage, cuts, FLOAT32) for storage in storages)
+        self.dtype = FLOAT32 if only and only.stage.float32 and narrow else FLOAT64
+
+    def assemble(self) -> None:
+        operator = self.operator
+        for k in range(operator.inputs):
+            self.places[None, k] = self._read(k)
+
+        # A stage writes straight to an output that no other stage reads.
+        read = {(x.node, x.index) for node in operator.nodes for x in node.inputs}
+        copies = []
+        for k, signal in enumerate(operator.outputs, operator.inputs):
+            source = signal.node, signal.index
+            alone = source not in read and source not in self.places and not signal.delay
+            unseen = self.margins[source] == Margin()
+            if alone and unseen and is_direct(self.storages[k], self.cuts, self.dtype):
+                self.places[source] = self._array(k)
+                read.add(source)
+            else:
+                copies.append((k, source, signal.delay))
+        for node in operator.nodes:
+            self._compute(node)
+        for k, source, delay in copies:
+            self._copy(k, self.places[source]._replace(delay=delay), Margin())
+
+    def _array(self, k: int) -> Operand:
+        return Operand(ARRAYS + k, k >= self.operator.inputs, *self.storages[k].strides)
+
+    def _tile(self, source: Source) -> Operand:
+        self.tiles += 1
+        return Operand(TILE, False, 0, 0, 0, self.tiles - 1, *self.margins[source])
+
+    def _read(self, k: int) -> Operand:
+        if is_direct(self.storages[k], self.cuts, self.dtype):
+            return self._array(k)
+        tile = self._tile((None, k))
+        self._copy(k, tile, self.margins[None, k])
+        return tile
+
+    def _copy(self, k: int, tile: Operand, margin: Margin) -> None:
+        """Copy input k into a tile, or a tile to output k."""
+        storage, cuts, inward = self.storages[k], self.cuts, k < self.operator.inputs
+        if cuts.lanes > 1 and storage.is_dense(2):
+            view = kernels.view_type(storage.dtype, ACROSS)
+        else:
+            view = kernels.view_type(
+                storage.dtype, ALONG, DENSE if storage.is_dense(1) else STRIDED
+            )
+        _, row_stride, inner_stride = storage.strides
+        folded = cuts.fold > 1
+        spread = Spread(cuts.piece * row_stride, cuts.piece) if folded else Spread(inner_stride, 0)
+        operands = [self._array(k), tile] if inward else [tile, self._array(k)]
+        kernel = kernels.copier_address(view, cuts.across, inward)
+        self._step(kernel, words(spread, Spread), margin, operands)
+
+    def _compute(self, node: Node) -> None:
+        stage = node.stage
+        operands = [self.places[x.node, x.index]._replace(delay=x.delay) for x in node.inputs]
+        for source in ((node, k) for k in range(stage.outputs)):
+            self.places[source] = self.places.get(source) or self._tile(source)
+            operands.append(self.places[source])
+        kernel = kernels.stage_address(stage, self.cuts.across, self.dtype)
+        settings = words(node.settings, stage.settings or float)
+        self._step(kernel, settings, self.margins[node, 0], operands)
+        self.fields += len(stage.fields)
+
+    def _step(self, kernel: int, settings: Array, margin: Margin, operands: list[Operand]) -> None:
+        step = Step(kernel, settings.ctypes.data, self.fields, *margin, len(operands))
+        self.code += [np.array(record, np.int64) for record in (step, *operands)]
+        self.alive.append(settings)
+        self.steps, self.operands = self.steps + 1, max(self.operands, len(operands))
+
+
+def assemble(
+    operator: Operator,
+    storages: Sequence[Storage],
+    cuts: Cuts,
+    shape: tuple[int, int, int],
+    reach: int,
+    own_states: bool,
+) -> Program:
+    """The program for inputs and outputs stored so, and (keys, outer, inner) series.
+
+    `reach` bounds the rows that a result reads besides its own.
+    """
+    keys, outers, inners = shape
+    if cuts.stacked:
+        outers, inners = inners, outers
+        storages = [Storage(dtype, strides[::-1]) for dtype, strides in storages]
+    assembler = _Assembler(operator, storages, cuts)
+    assembler.assemble()
+    block = block_rows(reach, cuts.across) if assembler.tiles else ENDLESS
+    plan = Plan(
+        outers=outers,
+        inners=inners,
+        series=keys * outers * inners,
+        lanes=cuts.lanes,
+        fold=cuts.fold,
+        batch=cuts.batch,
+        piece=cuts.piece,
+        warm_up=cuts.warm_up,
+        band=max(cuts.band, block) if assembler.tiles else cuts.band,
+        block=block,
+        lag=operator.lag,
+        fields=len(operator.fields),
+        own_states=own_states,
+        reach=reach,
+        scratch=max((node.stage.scratch for node in operator.nodes), default=0),
+        tiles=assembler.tiles,
+        margin=max(map(sum, assembler.margins.values())),
+        operands=assembler.operands,
+        steps=assembler.steps,
+    )
+    return Program(np.concatenate([np.array(plan, np.int64), *assembler.code]), assembler.alive)

@@ -1,0 +1,37 @@
+"""The thresholds of the planner. Each names the benchmark case that set it.
+
+They change speed and rounding, never more. None depends on the thread count.
+"""
+
+# Work is counted in values, times the operator's cost.
+THREADED_WORK = 2**18  # below this, waking a thread costs more than it gains ("10,000 points")
+LEAST_TASK = 2**15  # enough work to hide the cost of starting a task ("sma, window 20")
+MOST_TASK = 2**22  # little enough for Ctrl-C to wait for ("20 million points")
+TASKS = 64  # between those limits: enough for threads to finish together
+
+# Cutting a series into pieces.
+WHOLE_SERIES = 16  # from this many, dense series are shared out whole ("10,000 x 200, order F")
+PIECE_PER_REACH = 16  # so that rereading a window costs little ("sma, window 1,000")
+PIECE_PER_WARM_UP = 16  # likewise a warm-up ("ema, span 20")
+PIECE_PER_WARM_UP_WIDE = 8  # the same for several series, which need more pieces ("500,000 x 3")
+AMPLE_PIECE = 2**17  # rows beyond which a long window does not lengthen it ("window 100,000")
+
+# Lanes across series.
+LEAST_COLUMNS = 3  # for lanes across adjacent columns to beat strided ones ("500,000 x 3")
+WIDEST_BATCH = 512  # columns that move down the rows together ("50 x 40,000")
+LEAST_BATCH = 128  # columns, so that tasks do not share cache lines ("10,000 x 200, order C")
+BAND_VALUES = 2**11  # of a batch, done before it moves down ("10,000 x 200, order C")
+LEAST_BAND = 16  # rows ("50 x 40,000")
+STRIDED_BAND = 2**14  # rows, for columns that share cache lines but not lanes
+BANDED_KEYS = 16  # each band visits every key, so with more there are no bands
+SHORT_SERIES = 192  # up to this many rows, as many series are transposed ("50 x 40,000" in order F)
+
+# Folding: eight pieces of one series as lanes across.
+FOLDED_ROWS = 2**15  # from which that can pay ("ema, 5% missing")
+FOLDED_WARM_UPS = 32  # and the series must be this many warm-ups long
+GAP_SAMPLES = 256  # values looked at to see whether there are gaps
+
+# Tiles: the rows that pass from stage to stage at a time, while they stay in the L1 cache.
+TILE_ALONG = 1024  # ("tema", "strided view")
+TILE_ACROSS = 64  # ("ema, 5% missing")
+TILE_PER_REACH = 4  # so that computing a tile's margins again costs little ("hma")

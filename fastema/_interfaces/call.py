@@ -1,0 +1,61 @@
+"""A call of an operator on any container."""
+
+import importlib
+from typing import cast
+
+import numpy as np
+
+from fastema._containers import Arguments, Unwrapped, unwrap
+from fastema._containers.base import adapter_of, is_lazy
+from fastema._data.arrays import Array
+from fastema._describe.definitions import Request
+from fastema._engine.evaluate import evaluate
+from fastema._engine.short import shortcut
+
+
+def apply(
+    request: Request,
+    x: object,
+    axis: object,
+    by: object,
+    times: object = None,
+    out: Array | None = None,
+    further: dict[str, object] | None = None,
+) -> object:
+    """The result in the kind of container that `x` is, or a named tuple of them."""
+    if type(x) is np.ndarray and by is times is out is further is None and type(axis) is int:
+        short = shortcut(request, x, axis)
+        if short is not None:
+            return short
+    arguments = Arguments(axis, by, times, further or {})
+    if is_lazy(x):
+        return _deferred(request, x, arguments, out)
+    data = unwrap(x, *arguments, request.timed)
+    if out is not None and data.parts != [data]:
+        raise TypeError("out cannot be used with a Dataset; leave it out, or pass a variable")
+    results = [(part, _computed(part.aligned(request), part, out)) for part in data.parts]
+    outputs = [
+        data.assemble([part.wrap(result[k], request) for part, result in results])
+        for k in range(len(request.output_names) or 1)
+    ]
+    return request.named(outputs)
+
+
+def _computed(request: Request, part: Unwrapped, out: Array | None) -> tuple[Array, ...]:
+    if is_lazy(part.data):  # one container inside another, such as Dask in xarray
+        result = _deferred(request, part.data, part.arguments, out)
+        return cast(tuple[Array, ...], result if request.output_names else (result,))
+    results = evaluate(request, part.inputs, part.axis, part.by, part.times, out)
+    if isinstance(out, np.ma.MaskedArray):
+        out.mask = np.isnan(out.data)
+    return results
+
+
+def _deferred(request: Request, x: object, arguments: Arguments, out: Array | None) -> object:
+    """Each library with lazy objects has a module of its name here, with a function `defer`."""
+    if out is not None:
+        raise TypeError(f"out cannot be used with a lazy {type(x).__name__}; leave it out")
+    adapter = adapter_of(x)
+    assert adapter is not None
+    library = adapter.__name__.rpartition(".")[2]
+    return importlib.import_module(f"{__package__}.{library}").defer(request, x, arguments)

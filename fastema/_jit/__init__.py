@@ -1,0 +1,1 @@
+"""Compiling kernels, caching them, and passing raw memory to them."""

@@ -1,0 +1,167 @@
+"""How kernels are compiled: the helpers that they call, and the entry points that Python calls."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import compiler
+from numba.core.base import BaseContext
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
+from numba.extending import lower_builtin
+
+from fastema._jit import cache
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., object])
+
+# Full fastmath would make NaN tests false; "contract" only fuses a multiply with an add.
+OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
+
+Lowering = Callable[[BaseContext, ir.IRBuilder, Signature, list[ir.Value]], ir.Value]
+
+
+def declare(
+    key: object,
+    typer: Callable[..., Signature | None],
+    lower: Lowering,
+    patterns: Iterable[tuple[object, ...]] = ((types.VarArg(types.Any),),),
+) -> None:
+    """Teach Numba calls of `key`. `typer` gets the arguments' types, and `lower` emits the call."""
+
+    class Template(AbstractTemplate):
+        def generic(self, args: tuple[types.Type, ...], keywords: object) -> Signature | None:
+            return None if keywords else typer(*map(types.unliteral, args))
+
+    Template.key = key
+    infer_global(key, types.Function(Template))
+    for pattern in patterns:
+        lower_builtin(key, *pattern)(lower)
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """A helper's code, left as it is for its callers.
+
+    Numba would optimise each helper and turn it into machine code, and then do both again for each
+    function that inlines it. That is half of the time that a kernel takes to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _helper(function: F, **options: bool) -> F:
+    @functools.cache
+    def compiled(*arguments: types.Type) -> compiler.CompileResult:
+        flags = compiler.Flags()
+        cpu_target.options.parse_as_flags(flags, {"nopython": True, **OPTIONS, **options})
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        library = _HelperLibrary(contexts[1].codegen(), function.__name__)
+        return compiler.compile_internal(*contexts, library, function, arguments, None, flags, {})
+
+    def lower(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> ir.Value:
+        result = compiled(*signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, result.signature, args)
+
+    declare(function, lambda *arguments: compiled(*arguments).signature, lower)
+    return function
+
+
+def inline(function: F) -> F:
+    """Make `function` callable from kernels, by position and at no cost. It may not allocate."""
+    return _helper(function, forceinline=True, _nrt=False)
+
+
+def jitable(function: F) -> F:
+    """`inline`, for a function that may make new arrays."""
+    return _helper(function, forceinline=True, _nrt=True)
+
+
+def renamed(function: F, name: str) -> F:
+    """A copy of a closure under a name of its own.
+
+    Machine code is linked by name, and the numbers with which Numba tells closures apart are unique
+    only within a process, so not in the cache.
+    """
+    assert isinstance(function, FunctionType)
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return copy  # type: ignore[return-value]
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Kernels are made of LLVM instructions, so they must compile under NUMBA_DISABLE_JIT too."""
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
+class Compiled(NamedTuple):
+    call: Callable[..., int]  # from Python. It does not check the arguments' types
+    address: int  # of a C function, if the option `no_cfunc_wrapper` was False
+
+
+def build(
+    function: Callable[..., object],
+    *arguments: types.Type,
+    variant: object = "",
+    cached: bool = True,
+    **options: bool,
+) -> Compiled:
+    """Compile `function` for these argument types, or load it from the disk cache.
+
+    A closure must name all that it closes over in `variant`.
+    """
+    label = f"{function.__module__} {function.__qualname__} {variant} {arguments} {options}"
+    options = {"nogil": True, "no_cfunc_wrapper": True, **options}
+    with global_compiler_lock, _jit_enabled():
+        dispatcher = numba.njit(**OPTIONS, **options)(renamed(function, label))
+        if cached:
+            dispatcher._cache = cache.Entry(label, dispatcher.targetctx)
+        _built.append(dispatcher)
+        call, result = dispatcher.compile(arguments), dispatcher.overloads[arguments]
+        name = result.fndesc.llvm_cfunc_wrapper_name
+        return Compiled(call, result.library.get_pointer_to_function(name))
+
+
+_built: list[object] = []  # compiled code lives only as long as its dispatcher
+
+BUILDERS: list[Callable[[], object]] = []  # between them, these compile every kernel
+
+
+def builder(*variants: tuple[object, ...]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Cache a function that calls `build`, and list each set of its arguments for `precompile`."""
+
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        cached = functools.cache(function)
+        BUILDERS.extend(functools.partial(cached, *variant) for variant in variants or [()])
+        return cached  # type: ignore[return-value]
+
+    return register
+
+
+if hasattr(os, "register_at_fork"):  # a child would wait for ever on another thread's compilation
+    lock = global_compiler_lock
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )

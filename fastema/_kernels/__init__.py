@@ -1,1 +1,0 @@
-"""Numbers in, numbers out. Nothing here validates its input."""

@@ -1,0 +1,1 @@
+"""The operators: one definition for each, in a file for its family."""

@@ -1,0 +1,1 @@
+"""Vectors, and the views through which kernels load and store them."""

@@ -1,0 +1,124 @@
+"""What passes values from row to row, and so depends on the direction of the lanes.
+
+A scan takes a *carry*, its value on the row before the vector, and returns its values with the
+next carry. Along a series it is a Hillis-Steele prefix scan of three steps; otherwise a vector is
+one row, and the scan is the plain recurrence.
+"""
+
+from typing import TypeVar
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastema._jit.primitives import I64, primitive
+from fastema._simd.vectors import (
+    LANES,
+    Lanes,
+    Mask,
+    Operand,
+    Vector,
+    Widened,
+    mask,
+    two_vectors,
+    vector,
+)
+
+T = TypeVar("T", Vector, tuple[Vector, ...])
+
+_ZERO = -0.0  # with +0.0, LLVM turns shifts into slower masked moves
+
+
+def _distances(e: Lanes) -> tuple[int, ...]:
+    return (1, 2, 4) if e.along else ()
+
+
+def _shift(e: Lanes, value: ir.Value, rows: int, fill: ir.Value) -> ir.Value:
+    """Move lanes `rows` later (or earlier, if negative), bringing in lanes of `fill`."""
+    if rows > 0:
+        return e.pick(fill, range(LANES - rows, 2 * LANES - rows), value)
+    return e.pick(value, range(-rows, LANES - rows), fill)
+
+
+def _row(e: Lanes, value: ir.Value, number: int) -> ir.Value:
+    """Copy one row's value to every row."""
+    return e.pick(value, [number % LANES] * LANES) if e.along else value
+
+
+@primitive(vector, Lanes)
+def first(e: Lanes, value: Vector) -> Vector:
+    """The value on the vector's first row."""
+    return _row(e, value, 0)
+
+
+@primitive(vector, Lanes)
+def last(e: Lanes, value: Vector) -> Vector:
+    """The value on the vector's last row."""
+    return _row(e, value, -1)
+
+
+@primitive(lambda value, *_: value, Lanes)
+def shifted(e: Lanes, value: T, previous: T, rows: int) -> T:
+    """y[t] = value[t - rows], given the previous vector; or the same for each of a tuple.
+
+    `rows` is a constant: 1, or for lanes along a series also 2 or 4.
+    """
+
+    def shift(value: ir.Value, previous: ir.Value) -> ir.Value:
+        result = previous
+        for distance in _distances(e):
+            chosen = e.ir.icmp_signed("==", rows, I64(distance))
+            result = e.ir.select(chosen, _shift(e, value, distance, previous), result)
+        return result
+
+    if isinstance(e.result, types.BaseTuple):
+        return e.pack(*map(shift, *(cgutils.unpack_tuple(e.ir, v) for v in (value, previous))))
+    return shift(value, previous)
+
+
+@primitive(mask, Lanes)
+def onward(e: Lanes, condition: Mask) -> Mask:
+    """True from the vector's first true row on."""
+    if not e.along:
+        return condition
+    bits = e.ir.bitcast(condition, ir.IntType(LANES))
+    return e.ir.bitcast(e.ir.or_(bits, e.ir.neg(bits)), e.flags)
+
+
+@primitive(two_vectors, Widened)
+def cumulative_sum(e: Lanes, value: Vector, carry: Operand) -> tuple[Vector, Vector]:
+    """y[t] = y[t - 1] + value[t]."""
+    for rows in _distances(e):
+        value = e.ir.fadd(value, _shift(e, value, rows, e.floats(_ZERO)))
+    return e.pack(e.ir.fadd(carry, value), e.ir.fadd(carry, _row(e, value, -1)))
+
+
+@primitive(two_vectors, Widened)
+def affine_scan(e: Lanes, keep: Operand, value: Vector, carry: Vector) -> tuple[Vector, Vector]:
+    """y[t] = keep[t] * y[t - 1] + value[t], for finite values."""
+    for rows in _distances(e):
+        value = e.math("fmuladd", keep, _shift(e, value, rows, e.floats(_ZERO)), value)
+        keep = e.ir.fmul(keep, _shift(e, keep, rows, e.floats(1.0)))
+    # The next carry does not wait for the results, so each vector adds one step to the chain.
+    after = e.math("fmuladd", _row(e, keep, -1), carry, _row(e, value, -1))
+    return e.pack(e.math("fmuladd", keep, carry, value), after)
+
+
+def _fill(e: Lanes, condition: ir.Value, value: ir.Value, carry: ir.Value, way: int) -> ir.Value:
+    value = e.ir.select(condition, value, carry)
+    for rows in _distances(e):
+        value = e.ir.select(condition, value, _shift(e, value, way * rows, carry))
+        condition = e.ir.or_(condition, _shift(e, condition, way * rows, e.flags(0)))
+    return e.pack(value, _row(e, value, -1 if way > 0 else 0))
+
+
+@primitive(two_vectors, Lanes)
+def forward_fill(e: Lanes, condition: Mask, value: Vector, carry: Vector) -> tuple[Vector, Vector]:
+    """y[t] = value[t] if condition[t] else y[t - 1]."""
+    return _fill(e, condition, value, carry, 1)
+
+
+@primitive(two_vectors, Lanes)
+def backward_fill(e: Lanes, condition: Mask, value: Vector, carry: Vector) -> tuple[Vector, Vector]:
+    """y[t] = value[t] if condition[t] else y[t + 1]."""
+    return _fill(e, condition, value, carry, -1)

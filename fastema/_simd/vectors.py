@@ -1,0 +1,234 @@
+"""Vectors of float64 *lanes* for kernels, in LLVM IR that suits any CPU.
+
+Lanes run `ALONG` a series (eight consecutive rows) or `ACROSS` a matrix (one row of eight series),
+or there is a `SINGLE` one. Arithmetic is the same for all, so a kernel is written once. Only what
+passes values from row to row differs, and that is in `scans`.
+"""
+
+import enum
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import ClassVar, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing.templates import Signature
+from numba.extending import models, register_model
+
+from fastema._jit.compile import declare
+from fastema._jit.primitives import I32, I64, Emitter, lowering, primitive
+
+LANES = 8
+
+
+class Direction(enum.Enum):
+    ALONG = enum.auto()
+    ACROSS = enum.auto()
+    SINGLE = enum.auto()
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self is Direction.SINGLE else LANES
+
+
+ALONG, ACROSS, SINGLE = Direction
+
+Operand: TypeAlias = "Vector | float"
+
+
+class Mask:
+    """A flag for each lane. Like `Vector`, it exists only in compiled code."""
+
+    __and__: ClassVar[Callable[["Mask", "Mask | bool"], "Mask"]]
+    __or__: ClassVar[Callable[["Mask", "Mask | bool"], "Mask"]]
+    __invert__: ClassVar[Callable[["Mask"], "Mask"]]
+
+
+_Arithmetic: TypeAlias = Callable[["Vector", Operand], "Vector"]
+_Comparison: TypeAlias = Callable[["Vector", Operand], Mask]
+
+
+class Vector:
+    """A float for each lane. This class is for annotations; Numba's type is `VectorType`."""
+
+    __add__: ClassVar[_Arithmetic]
+    __radd__: ClassVar[_Arithmetic]
+    __sub__: ClassVar[_Arithmetic]
+    __rsub__: ClassVar[_Arithmetic]
+    __mul__: ClassVar[_Arithmetic]
+    __rmul__: ClassVar[_Arithmetic]
+    __truediv__: ClassVar[_Arithmetic]
+    __rtruediv__: ClassVar[_Arithmetic]
+    __eq__: ClassVar[_Comparison]  # type: ignore[assignment]
+    __ne__: ClassVar[_Comparison]  # type: ignore[assignment]
+    __lt__: ClassVar[_Comparison]
+    __le__: ClassVar[_Comparison]
+    __gt__: ClassVar[_Comparison]
+    __ge__: ClassVar[_Comparison]
+    __abs__: ClassVar[Callable[["Vector"], "Vector"]]
+
+
+class VectorType(types.Type):
+    def __init__(self, direction: Direction, mask: bool = False) -> None:
+        self.direction, self.mask = direction, mask
+        super().__init__(f"{'Mask' if mask else 'Vector'}({direction.name})")
+
+
+@register_model(VectorType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: DataModelManager, kind: VectorType) -> None:
+        element = ir.IntType(1) if kind.mask else ir.DoubleType()
+        super().__init__(manager, kind, ir.VectorType(element, kind.direction.lanes))
+
+
+def direction_of(*kinds: types.Type) -> Direction | None:
+    """The direction of the first vector or view among some types, or in tuples among them."""
+    for kind in kinds:
+        nested = direction_of(*kind) if isinstance(kind, types.BaseTuple) else None
+        if found := getattr(kind, "direction", nested):
+            return found
+    return None
+
+
+def vector(*kinds: types.Type) -> VectorType:
+    return VectorType(direction_of(*kinds) or SINGLE)
+
+
+def mask(*kinds: types.Type) -> VectorType:
+    return VectorType(direction_of(*kinds) or SINGLE, mask=True)
+
+
+def two_vectors(*kinds: types.Type) -> types.Type:
+    return types.UniTuple(vector(*kinds), 2)
+
+
+class Lanes(Emitter):
+    """The emitter for a primitive on vectors."""
+
+    def __init__(self, context: BaseContext, builder: ir.IRBuilder, signature: Signature) -> None:
+        super().__init__(context, builder, signature)
+        direction = direction_of(*self.types) or SINGLE
+        self.along, self.lanes = direction is ALONG, direction.lanes
+        self.floats = ir.VectorType(ir.DoubleType(), self.lanes)
+        self.integers = ir.VectorType(I64, self.lanes)
+        self.flags = ir.VectorType(ir.IntType(1), self.lanes)
+
+    def spread(self, value: ir.Value) -> ir.Value:
+        """Copy a scalar to every lane."""
+        empty = ir.VectorType(value.type, self.lanes)(ir.Undefined)
+        return self.pick(self.ir.insert_element(empty, value, I32(0)), [0] * self.lanes)
+
+    def widen(self, value: ir.Value, kind: types.Type) -> ir.Value:
+        """An argument as a vector."""
+        if isinstance(kind, VectorType):
+            return value
+        if not isinstance(kind, types.Boolean):
+            value = self.context.cast(self.ir, value, kind, types.float64)
+        return self.spread(value)
+
+    def pick(self, value: ir.Value, lanes: Iterable[int], other: ir.Value = None) -> ir.Value:
+        """Choose lanes by number; those of `other` follow those of `value`."""
+        numbers = ir.VectorType(I32, self.lanes)(list(lanes))
+        return self.ir.shuffle_vector(value, value if other is None else other, numbers)
+
+    def math(self, name: str, *args: ir.Value) -> ir.Value:
+        return self.call(f"llvm.{name}.v{self.lanes}f64", self.floats, *args)
+
+
+class Widened(Lanes):
+    """The emitter for a primitive that gets its scalar arguments as vectors."""
+
+    def arguments(self, values: list[ir.Value]) -> list[ir.Value]:
+        return [*map(self.widen, values, self.types)]
+
+
+def _operators(names: str, result: Callable[..., VectorType], emit: Callable[..., object]) -> None:
+    def typer(*args: types.Type) -> Signature | None:
+        ours = any(isinstance(arg, VectorType) for arg in args)
+        return Signature(result(*args), args, None) if ours else None
+
+    patterns: list[tuple[type, ...]] = [(VectorType,), (VectorType, VectorType)]
+    for scalar in types.Number, types.Boolean:
+        patterns += [(VectorType, scalar), (scalar, VectorType)]
+    for name in names.split():
+        key = abs if name == "abs" else getattr(operator, name)
+        declare(key, typer, lowering(emit, Widened), patterns)
+
+
+_operators("add iadd", vector, lambda e, a, b: e.ir.fadd(a, b, flags=["contract"]))
+_operators("sub isub", vector, lambda e, a, b: e.ir.fsub(a, b, flags=["contract"]))
+_operators("mul imul", vector, lambda e, a, b: e.ir.fmul(a, b, flags=["contract"]))
+_operators("truediv", vector, lambda e, a, b: e.ir.fdiv(a, b))
+_operators("abs", vector, lambda e, a: e.math("fabs", a))
+_operators("and_", mask, lambda e, a, b: e.ir.and_(a, b))
+_operators("or_", mask, lambda e, a, b: e.ir.or_(a, b))
+_operators("invert", mask, lambda e, a: e.ir.not_(a))
+_operators("eq", mask, lambda e, a, b: e.ir.fcmp_ordered("==", a, b))
+_operators("ne", mask, lambda e, a, b: e.ir.fcmp_unordered("!=", a, b))
+_operators("lt", mask, lambda e, a, b: e.ir.fcmp_ordered("<", a, b))
+_operators("le", mask, lambda e, a, b: e.ir.fcmp_ordered("<=", a, b))
+_operators("gt", mask, lambda e, a, b: e.ir.fcmp_ordered(">", a, b))
+_operators("ge", mask, lambda e, a, b: e.ir.fcmp_ordered(">=", a, b))
+
+
+@primitive(vector, Widened)
+def where(e: Lanes, condition: Mask | bool, then: Operand, otherwise: Operand) -> Vector:
+    return e.ir.select(condition, then, otherwise)
+
+
+@primitive(vector, Widened)
+def like(e: Lanes, other: Vector, value: float) -> Vector:
+    """A vector of one value."""
+    return value
+
+
+@primitive(vector, Widened)
+def at_least(e: Lanes, value: Operand, bound: Operand) -> Vector:
+    """The larger of the two; `bound` if either is NaN."""
+    return e.ir.select(e.ir.fcmp_ordered(">", value, bound), value, bound)
+
+
+@primitive(vector, Widened)
+def at_most(e: Lanes, value: Operand, bound: Operand) -> Vector:
+    """The smaller of the two; `bound` if either is NaN."""
+    return e.ir.select(e.ir.fcmp_ordered("<", value, bound), value, bound)
+
+
+@primitive(mask, Lanes)
+def is_finite(e: Lanes, value: Vector) -> Mask:
+    return e.ir.fcmp_ordered("<", e.math("fabs", value), e.floats(math.inf))
+
+
+@primitive(types.boolean, Lanes)
+def any_lane(e: Lanes, condition: Mask) -> bool:
+    bits = ir.IntType(e.lanes)
+    return e.ir.icmp_unsigned("!=", e.ir.bitcast(condition, bits), bits(0))
+
+
+@primitive(vector, Lanes)
+def round_to(e: Lanes, value: Vector, target: Vector, ulps: int) -> Vector:
+    """`target` where `value` is within that many units in the last place of it, else `value`."""
+    b = e.ir
+    distance = b.sub(b.bitcast(value, e.integers), b.bitcast(target, e.integers))
+    near = b.icmp_unsigned("<=", b.add(distance, e.spread(ulps)), e.spread(b.add(ulps, ulps)))
+    return b.select(near, target, value)
+
+
+@primitive(two_vectors, Lanes)
+def split_power(e: Lanes, value: Vector) -> tuple[Vector, Vector]:
+    """For 0 <= value <= 1022 and the whole number n nearest to it: (2^-n, n - value)."""
+    magic = e.floats(2.0**52)  # adding it leaves n in the low bits
+    shifted = e.ir.fadd(value, magic)
+    exponent = e.ir.sub(e.integers(1023), e.ir.bitcast(shifted, e.integers))
+    power = e.ir.bitcast(e.ir.shl(exponent, e.integers(52)), e.floats)
+    return e.pack(power, e.ir.fsub(e.ir.fsub(shifted, magic), value))
+
+
+@primitive(vector, Lanes)
+def tick_difference(e: Lanes, later: Vector, earlier: Vector) -> Vector:
+    """`later - earlier`, for lanes whose bits are integers. It is exact until it is rounded."""
+    ticks = (e.ir.bitcast(value, e.integers) for value in (later, earlier))
+    return e.ir.uitofp(e.ir.sub(*ticks), e.floats)
