@@ -47,4 +47,4 @@ def repeater(dtype: np.dtype, out_dtype: np.dtype) -> Compiled:
     Missing rows at a piece's start get the last result of the piece before, which a good guess may still miss by an ulp.
     """
     x, out = (types.Array(numba.from_dtype(kind), 3, "A") for kind in (dtype, out_dtype))
-    return build(_repeat, x.copy(readonly=True), out, _nrt=False)
+    return build(_repeat, x.copy(readonly=True), out, types.int64, _nrt=False)

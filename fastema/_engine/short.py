@@ -14,6 +14,7 @@ from fastema._engine import tuning
 from fastema._engine.driver import driver
 from fastema._engine.evaluate import each_member
 from fastema._engine.execute import compute
+from fastema._engine.job import job_for
 from fastema._engine.plan import Cuts, Storage
 from fastema._engine.program import Program, assemble
 
@@ -29,9 +30,17 @@ def line_program(operator: Operator, dtype: np.dtype) -> Program:
     return assemble(operator, storages, Cuts(), (1, 1, 1), sum(operator.reach), False)
 
 
-def _planned(operator: Operator, x: Array, out: Array) -> None:
-    bounds = np.array([0, x.shape[1]])
-    compute(operator, Rows((x,), bounds, None), (out,), bounds)
+@functools.lru_cache(512)
+def _planned(
+    request: Request, member: int, shape: tuple[int, ...], dtype: np.dtype
+) -> Callable[[tuple[Array, Array]], object]:
+    """A function of an input and an output of this shape, both in C order."""
+    operator, bounds = request.operators(None, shape[1])[member], np.array([0, shape[1]])
+    if operator.lag or operator.skips_gaps or (operator.only and operator.only.stage.instead):
+        return lambda pair: compute(operator, Rows(pair[:1], bounds, None), pair[1:], bounds)
+    size = dtype.itemsize
+    storage = dtype, (shape[1] * shape[2] * size, shape[2] * size, size)
+    return job_for(operator, shape, (storage, storage), shape[1]).run
 
 
 def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Array]:
@@ -63,7 +72,7 @@ def _filler(request: Request, member: int, dtype: np.dtype) -> Callable[[Array, 
         if rows < longest and not (skips_gaps and np.isnan(x.min())):
             drive(None, (program.code, None, None, initial, None, None, x, out), rows, rows)
         else:
-            _planned(request.operators(None, rows)[member], x[None, :, None], out[None, :, None])
+            _planned(request, member, (1, rows, 1), dtype)((x[None, :, None], out[None, :, None]))
 
     return fill
 
@@ -77,7 +86,7 @@ def shortcut(request: Request, x: Array, axis: int) -> Array | None:
     if x.ndim == 2 and axis == 0 and not request.sweep:
         out = allocate(n, dtype, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
         cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
-        _planned(request.operators(None, len(x))[0], *cubes)
+        _planned(request, 0, cubes[0].shape, dtype)(cubes)
         return out
     if x.ndim != 1 or axis not in (0, -1):
         return None

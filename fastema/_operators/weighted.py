@@ -49,4 +49,4 @@ def wma(
         return convolve(taps_of(weights, window_of(len(weights), min_periods, center, RIGHT)), x)
     if window is not None:
         return linear_mean(window_of(window, min_periods, center, RIGHT), x)
-    return x  # one of them is always given
+    raise TypeError("give one of window and weights")

@@ -35,9 +35,11 @@ def _distances(e: Lanes) -> tuple[int, ...]:
 
 def _shift(e: Lanes, value: ir.Value, rows: int, fill: ir.Value) -> ir.Value:
     """Move lanes `rows` later (or earlier, if negative), bringing in lanes of `fill`."""
-    if rows > 0:
-        return e.pick(fill, range(LANES - rows, 2 * LANES - rows), value)
-    return e.pick(value, range(-rows, LANES - rows), fill)
+    kind = value.type
+    if kind == e.floats:  # for integers, LLVM finds AVX-512's one instruction that needs no table
+        value, fill = e.ir.bitcast(value, e.integers), e.ir.bitcast(fill, e.integers)
+    low, high = (fill, value) if rows > 0 else (value, fill)
+    return e.ir.bitcast(e.pick(low, range(-rows % LANES, -rows % LANES + LANES), high), kind)
 
 
 def _row(e: Lanes, value: ir.Value, number: int) -> ir.Value:

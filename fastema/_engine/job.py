@@ -1,0 +1,142 @@
+"""A planned call of the driver: shares out the tasks, and mends wrong guesses at a state."""
+
+import functools
+import math
+
+import numpy as np
+
+from fastema import _threads
+from fastema._data.arrays import Array
+from fastema._describe.operators import Operator
+from fastema._engine import plan, tuning
+from fastema._engine.boundaries import guess_checker, repeater
+from fastema._engine.driver import driver
+from fastema._engine.plan import Cuts, Problem, Storage
+from fastema._engine.program import Program, assemble
+
+Bounds = tuple[
+    Array | None, Array | None
+]  # of the keys in the inputs and outputs; None for one key
+
+
+class Job:
+    """All that can be settled before seeing the values."""
+
+    def __init__(
+        self, operator: Operator, problem: Problem, storages: tuple[Storage, ...], carried: bool
+    ) -> None:
+        self._operator, self._problem, self._storages = operator, problem, storages
+        self._cuts = cuts = plan.cut(problem)
+        self._program, self._carried = self._assemble(cuts, carried), carried
+        self._pieces = -(-problem.rows // cuts.piece)
+        self._batches = -(-problem.series // cuts.batch)
+        self._tasks = -(-self._pieces // cuts.fold) * self._batches
+        self._size = len(operator.fields) * problem.series  # of the state
+        self._guesses = self._size > 0 and self._pieces > 1
+
+        may_fold = operator.slow_on_gaps and operator.lag >= 0 and plan.can_fold(problem)
+        looks = may_fold and not problem.gaps and problem.storage.dtype.kind == "f"
+        self._probe = problem.values // tuning.GAP_SAMPLES | 1 if looks else 0
+
+    def _assemble(self, cuts: Cuts, own_states: bool) -> Program:
+        problem = self._problem
+        shape = problem.keys, problem.outers, problem.inners
+        return assemble(self._operator, self._storages, cuts, shape, problem.reach, own_states)
+
+    @functools.cached_property
+    def _with_gaps(self) -> "Job":
+        return Job(self._operator, self._problem._replace(gaps=True), self._storages, self._carried)
+
+    @functools.cached_property
+    def _repair(self) -> Program:
+        """The program that does a piece again, from a state that is given."""
+        return self._assemble(self._cuts._replace(fold=1, warm_up=0), True)
+
+    def run(
+        self,
+        arrays: tuple[Array, ...],
+        bounds: Bounds = (None, None),
+        ticks: Array | None = None,
+        state: Array | None = None,
+    ) -> Array | None:
+        """`arrays` are the inputs, then the outputs. Given a `state`, this returns the next."""
+        x, pieces, drive = arrays[0], self._pieces, driver().call
+        if self._probe and math.isnan(x.flat[:: self._probe].min()):
+            return self._with_gaps.run(arrays, bounds, ticks, state)
+
+        boundaries = None
+        if self._guesses or state is not None:
+            boundaries = np.empty((pieces + self._cuts.fold, 2, self._size))
+        entering = self._operator.initial if state is None else np.ascontiguousarray(state)
+        arguments = self._program.code, *bounds, entering, boundaries, ticks, *arrays
+        sizes = x.shape[1], arrays[-1].shape[1]
+        if self._tasks == 1:
+            drive(None, arguments, *sizes)
+        else:
+            _threads.share(drive, self._tasks, arguments, *sizes)
+        if boundaries is None:
+            return None
+
+        def redo(piece: int) -> None:
+            again = self._repair.code, *bounds, boundaries[piece - 1, 1], boundaries, ticks, *arrays
+            _threads.share(drive, self._batches, again, *sizes, first=piece * self._batches)
+
+        if self._guesses:
+            # A spike, an infinity or a long gap outlives a warm-up.
+            piece, first_wrong = 0, guess_checker().call
+            while piece := first_wrong(boundaries, self._size, piece + 1, pieces):
+                redo(piece)
+            if state is not None and self._cuts.fold > 1:  # the last piece ran on past the end
+                redo(pieces - 1)
+            if self._operator.repeats and x.dtype.kind == "f":
+                self._repeat_over_cuts(x, arrays[self._operator.inputs :])
+        return None if state is None else boundaries[pieces - 1, 1].reshape(state.shape)
+
+    def _repeat_over_cuts(self, x: Array, outputs: tuple[Array, ...]) -> None:
+        lag, piece = self._operator.lag, self._cuts.piece
+        shift = x.shape[1] - outputs[0].shape[1] - lag  # from a result's row to its input's
+        begin = max(shift + min(lag, 0), 0)
+        before_cut = begin + max(shift - begin, 0) // piece * piece + piece - 1  # the first shown
+        x = x[:, before_cut : x.shape[1] - max(lag, 0)]
+        if x.shape[1] > 1 and math.isnan(x[:, 1::piece].min()):
+            for out in outputs:
+                repeater(x.dtype, out.dtype).call(x, out[:, before_cut - shift :], piece)
+
+
+@functools.lru_cache(512)
+def job_for(
+    operator: Operator,
+    shape: tuple[int, ...],
+    storages: tuple[tuple[np.dtype, tuple[int, ...]], ...],
+    out_rows: int,
+    keys: int = 1,
+    carried: bool = False,
+    timed: tuple[int, int] | None = None,
+) -> Job:
+    """The job for inputs of this shape, given each array's dtype and strides.
+
+    With times, `timed` holds the most rows in a window, and those over which the state fades.
+    """
+    outers, rows, inners = shape
+    # NumPy gives an axis of one element any stride. Here it is dense.
+    plain = tuple(
+        Storage(
+            dtype,
+            tuple(s if n > 1 else dtype.itemsize for n, s in zip(shape, strides, strict=True)),
+        )
+        for dtype, strides in storages
+    )
+    window, fading = timed or (0, 0)
+    problem = Problem(
+        outers=outers,
+        rows=out_rows if keys > 1 else max(min(out_rows, rows - operator.lag), 1),
+        inners=inners,
+        keys=keys,
+        storage=plain[0],
+        reach=min(sum(operator.reach) + window, 2 * rows),
+        forgets=operator.forgets + fading,
+        cost=operator.cost,
+        timed=timed is not None,
+        bounded=not operator.durations,
+    )
+    return Job(operator, problem, plain, carried)
