@@ -10,7 +10,7 @@ from fastema._data.arrays import Array
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline, jitable
 from fastema._simd.vectors import Vector, any_lane, round_to, where
-from fastema._simd.views import View, filled, height, load, load_inside, store
+from fastema._simd.views import View, filled, height, load, load_inside, prefetch, store
 
 _CANCELLED = 1e-12  # of the weights' absolute sum: a sum that counts as zero
 
@@ -35,9 +35,9 @@ def taps_of(weights: Array, window: Window) -> Taps:
 
 
 @inline
-def _store(p: Taps, x: View, out: View, row: int, means: Vector) -> None:
+def _store(p: Taps, out: View, row: int, means: Vector, newest: Vector) -> None:
     """A mean within its own rounding of the newest value becomes that, so flat stays flat."""
-    store(out, row, round_to(means, load(x, row + p.window.ahead), len(p.weights) + 16))
+    store(out, row, round_to(means, newest, len(p.weights) + 16))
 
 
 @inline
@@ -64,20 +64,22 @@ def convolve(p: Taps, block: Block) -> None:
     while row < block.stop:
         stop = min(row + 4 * rows, block.stop)
         if row - back >= x.first and row + 4 * rows + ahead <= x.end:
-            a = b = c = d = filled(x, 0.0)
+            a = b = c = d = xa = xb = xc = xd = filled(x, 0.0)
+            for k in range(4):
+                prefetch(x, row + ahead + k * rows)
+                prefetch(out, row + k * rows)
             source = row - back
             for weight in p.weights:
-                a += weight * load_inside(x, source)
-                b += weight * load_inside(x, source + rows)
-                c += weight * load_inside(x, source + 2 * rows)
-                d += weight * load_inside(x, source + 3 * rows)
+                xa, xb = load_inside(x, source), load_inside(x, source + rows)
+                xc, xd = load_inside(x, source + 2 * rows), load_inside(x, source + 3 * rows)
+                a, b, c, d = a + weight * xa, b + weight * xb, c + weight * xc, d + weight * xd
                 source += 1
             if not (p.check_nan and any_lane((a != a) | (b != b) | (c != c) | (d != d))):
-                _store(p, x, out, row, a)
-                _store(p, x, out, row + rows, b)
-                _store(p, x, out, row + 2 * rows, c)
-                _store(p, x, out, row + 3 * rows, d)
+                _store(p, out, row, a, xa)
+                _store(p, out, row + rows, b, xb)
+                _store(p, out, row + 2 * rows, c, xc)
+                _store(p, out, row + 3 * rows, d, xd)
                 row = stop
         while row < stop:
-            _store(p, x, out, row, _over_present(p, x, row))
+            _store(p, out, row, _over_present(p, x, row), load(x, row + ahead))
             row += rows

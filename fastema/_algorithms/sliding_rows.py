@@ -13,15 +13,18 @@ from typing import NamedTuple
 
 from fastema._algorithms.aggregates import Aggregate, Extent, Summary
 from fastema._describe.stages import Block
-from fastema._jit.compile import inline
+from fastema._jit.compile import inline, renamed
+from fastema._jit.primitives import out_of_line
 from fastema._simd.scans import shifted
 from fastema._simd.vectors import any_lane
 from fastema._simd.views import (
+    View,
     Views,
     filled,
     filled_each,
     height,
     load_each,
+    load_inside,
     prefetch,
     pull,
     push,
@@ -29,7 +32,7 @@ from fastema._simd.views import (
     store_inside,
 )
 
-_DIRECT = 3  # vectors in a lane's share, up to which they are merged afresh for each row
+_DIRECT = 5  # vectors in a lane's share, up to which they are merged afresh for each row
 _CHUNK = 64  # vectors between two looks for missing values, unless the window is longer
 
 
@@ -44,7 +47,7 @@ def reach(p: Window) -> tuple[int, int]:
     return p.back, max(p.ahead, 0)
 
 
-def _pass(aggregate: Aggregate, checked: bool) -> Callable[..., bool]:
+def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Callable[..., None]:
     """Make `slide`. Unless it is `checked`, each window must lie inside the inputs."""
     empty, lift, merge, finish = aggregate
 
@@ -65,21 +68,21 @@ def _pass(aggregate: Aggregate, checked: bool) -> Callable[..., bool]:
             return merge(summary(inputs, oldest - (rest & -2 * apart)), lanes, float(apart))
         return lanes
 
-    @inline
-    def slide(p: Window, block: Block, start: int, stop: int, span: int, direct: bool) -> bool:
-        """Write rows `start` to `stop`, and return whether a missing value may have been met."""
-        inputs, (out,), scratch = block.inputs, block.outputs, block.scratch
+    def slide(
+        p: Window, inputs: Views, out: View, scratch: int, start: int, stop: int, span: int
+    ) -> None:
+        out_of_line()
         rows, nothing = height(out), filled_each(out, empty)
         back, ahead = min(p.back, span), min(p.ahead, span)  # the rest lies outside the data
         window = back + ahead + 1
         share, rest = window // rows, window % rows
         extent = Extent(window, p.back - back + 1, p.least, share + 16)
 
-        probe = filled(out, 0.0)
+        few = direct or (checked and share < 2)
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
         while row < stop:
-            suffix, k = nothing, 0 if direct else share - 1
+            suffix, k = nothing, 0 if few else share - 1
             while k > 0:
                 suffix = merge(
                     summary(inputs, row + ahead - (share - k) * rows), suffix, float(rows)
@@ -90,25 +93,31 @@ def _pass(aggregate: Aggregate, checked: bool) -> Callable[..., bool]:
             # The prefix starts half a step early, since a distance of 0 would make 0 * inf.
             prefix, into_prefix = nothing, filled(out, rows / 2)
             to_prefix = filled(out, (share - 1.5) * rows)
-            block_stop = stop if direct else min(row + (share - 1) * rows, stop)
+            block_stop = stop if few else min(row + (share - 1) * rows, stop)
             while True:
                 prefetch(inputs, row + ahead)
                 if rows == 1:
                     prefetch(out, row)
                 values = load_each(inputs, row + ahead, checked)
-                if direct:
+                if few:
                     lanes = lift(*values) if share else nothing
-                    if share > 1:
-                        lanes = merge(summary(inputs, row + ahead - rows), lanes, float(rows))
-                    if share > 2:
-                        lanes = merge(summary(inputs, row + ahead - 2 * rows), lanes, float(rows))
+                    for back_by in range(
+                        1, _DIRECT if direct else 1
+                    ):  # a constant, so that it is unrolled
+                        if back_by >= share:
+                            break
+                        older = summary(inputs, row + ahead - back_by * rows)
+                        lanes = merge(older, lanes, float(rows))
                 else:
                     prefix = merge(prefix, lift(*values), into_prefix)
                     lanes = merge(pull(scratch, k, nothing), prefix, to_prefix)
                     k, into_prefix, to_prefix = k + 1, into_prefix + rows, to_prefix - rows
                 if rows > 1:
                     oldest = row + ahead - share * rows
-                    lanes, eighths = double(lanes, eighths, 4, inputs, oldest, rest), lanes
+                    if share:
+                        lanes, eighths = double(lanes, eighths, 4, inputs, oldest, rest), lanes
+                    elif rest & 4:
+                        lanes = lift(*values)
                     lanes, quarters = double(lanes, quarters, 2, inputs, oldest, rest), lanes
                     lanes, halves = double(lanes, halves, 1, inputs, oldest, rest), lanes
                 if row >= start:
@@ -117,27 +126,37 @@ def _pass(aggregate: Aggregate, checked: bool) -> Callable[..., bool]:
                         store(out, row, result)
                     else:
                         store_inside(out, row, result)
-                    probe += values[0] if checked else result
                 row += rows
                 if row >= block_stop:
                     break
-        return any_lane(probe != probe)
 
-    return slide
+    return inline(renamed(slide, f"{name} {checked} {direct}"))
 
 
-def sliding_rows(complete: Aggregate, present: Aggregate) -> Callable[[Window, Block], None]:
+@inline
+def _has_nan(view: View, start: int, stop: int) -> bool:
+    for row in range(start, stop, height(view)):
+        values = load_inside(view, row)
+        if any_lane(values != values):
+            return True
+    return False
+
+
+def sliding_rows(
+    name: str, complete: Aggregate, present: Aggregate
+) -> Callable[[Window, Block], None]:
     """Make the kernel for a statistic, from two aggregates.
 
     `present` leaves out missing values and counts the others. `complete` is quicker, and gives NaN
     for a window that lacks any value.
     """
-    quickly, carefully = _pass(complete, False), _pass(present, True)
+    directly, in_blocks = _pass(name, complete, False, True), _pass(name, complete, False, False)
+    carefully = _pass(name, present, True, False)
 
     def kernel(p: Window, block: Block) -> None:
-        (out,), start, stop = block.outputs, block.start, block.stop
-        first, end = block.inputs[0].first, block.inputs[0].end
-        for view in block.inputs:
+        start, stop, scratch, _, inputs, (out,) = block
+        first, end = inputs[0].first, inputs[0].end
+        for view in inputs:
             first, end = max(first, view.first), min(end, view.end)
         rows, window = height(out), p.back + p.ahead + 1
         span = max(end, stop) - min(first, start)
@@ -158,12 +177,14 @@ def sliding_rows(complete: Aggregate, present: Aggregate) -> Callable[[Window, B
                 store(out, start, filled(out, math.nan))
                 limit = start + rows
             elif gaps or not inside:
-                gaps = carefully(p, block, start, limit, span, direct) and tolerant and inside
+                carefully(p, inputs, out, scratch, start, limit, span)
+                gaps = gaps and inside and _has_nan(inputs[0], start + p.ahead, limit + p.ahead)
             else:
-                if direct:  # a constant, so that each way gets a loop of its own
-                    gaps = quickly(p, block, start, limit, span, True) and tolerant
+                if direct:
+                    directly(p, inputs, out, scratch, start, limit, span)
                 else:
-                    gaps = quickly(p, block, start, limit, span, False) and tolerant
+                    in_blocks(p, inputs, out, scratch, start, limit, span)
+                gaps = tolerant and _has_nan(out, start, limit)
                 if gaps:
                     continue  # do these rows again
             start = limit

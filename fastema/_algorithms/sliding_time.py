@@ -53,14 +53,14 @@ def _bits(value: float) -> np.uint64:
 
 
 @inline
-def _difference(p: Period, times: View, later: int, earlier: int) -> np.uint64:
+def _difference(floats: bool, times: View, later: int, earlier: int) -> np.uint64:
     """The time between two rows, in a form that can be compared with `_farthest`."""
     a, b = get(times, later, 0), get(times, earlier, 0)
-    return _bits(abs(a - b)) if p.epsilon else _bits(a) - _bits(b)
+    return _bits(abs(a - b)) if floats else _bits(a) - _bits(b)
 
 
 @inline
-def _farthest(p: Period, edge: Edge, time: float, way: float) -> np.uint64:
+def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> np.uint64:
     """The largest difference from `time`, back (-1) or ahead (1), that lies in its window.
 
     Float times that differ from the edge by their own rounding lie on it. Two rounded times are less
@@ -68,7 +68,7 @@ def _farthest(p: Period, edge: Edge, time: float, way: float) -> np.uint64:
     allowance too while it is nothing beside the window. Coarser floats may well be exact, and then
     differences a whole ulp apart must not be confused.
     """
-    if not p.epsilon:
+    if not floats:
         return edge.farthest
     size = min(max(abs(time), abs(time + way * edge.length)), 1e308)
     ulp = np.uint64(_bits(size) & np.uint64(0x7FF << 52)).view(np.float64) * p.epsilon
@@ -79,23 +79,24 @@ def _farthest(p: Period, edge: Edge, time: float, way: float) -> np.uint64:
 
 
 @inline
-def _is_reached(p: Period, times: View, row: int, other: int, ahead: np.uint64) -> bool:
+def _is_reached(
+    floats: bool, p: Period, times: View, row: int, other: int, ahead: np.uint64
+) -> bool:
     """Whether the window of `row` reaches as far forward as row `other`."""
     if other <= row:
-        return p.end != BEFORE_TIME or _difference(p, times, row, other) != 0
-    return p.end == AHEAD and other < times.end and _difference(p, times, other, row) <= ahead
+        return p.end != BEFORE_TIME or _difference(floats, times, row, other) != 0
+    return p.end == AHEAD and other < times.end and _difference(floats, times, other, row) <= ahead
 
 
 def sliding_time(aggregate: Aggregate) -> Callable[[Period, Block], None]:
     """Make the kernel for an aggregate that leaves out missing values."""
     empty, lift, merge, finish = aggregate
 
-    def kernel(p: Period, block: Block) -> None:
+    @inline
+    def slide(floats: bool, p: Period, block: Block) -> None:
         inputs, (out,), times, scratch = block.inputs, block.outputs, block.times, block.scratch
-        if block.start >= block.stop:
-            return
-        low, back = block.start, _farthest(p, p.back, get(times, block.start, 0), -1.0)
-        while low > 0 and _difference(p, times, block.start, low - 1) <= back:
+        low, back = block.start, _farthest(floats, p, p.back, get(times, block.start, 0), -1.0)
+        while low > 0 and _difference(floats, times, block.start, low - 1) <= back:
             low -= 1
 
         # The window is rows `low` to `high`. Those before `split` are on the stack.
@@ -103,10 +104,13 @@ def sliding_time(aggregate: Aggregate) -> Callable[[Period, Block], None]:
         prefix = nothing = filled_each(out, empty)
         for row in range(block.start, block.stop):
             now = get(times, row, 0)
-            back, ahead = _farthest(p, p.back, now, -1.0), _farthest(p, p.ahead, now, 1.0)
-            while _difference(p, times, row, low) > back:
+            back, ahead = (
+                _farthest(floats, p, p.back, now, -1.0),
+                _farthest(floats, p, p.ahead, now, 1.0),
+            )
+            while _difference(floats, times, row, low) > back:
                 low += 1
-            while _is_reached(p, times, row, high, ahead):
+            while _is_reached(floats, p, times, row, high, ahead):
                 prefix = merge(prefix, lift(*load_each(inputs, high, False)), high - split + 0.5)
                 high += 1
             if low >= split:
@@ -118,5 +122,11 @@ def sliding_time(aggregate: Aggregate) -> Callable[[Period, Block], None]:
             summary = merge(pull(scratch, split - low, nothing), prefix, split - low - 0.5)
             extent = Extent(high - low, 1, p.least, high - low + 16)
             store(out, row, finish(summary, load(inputs[0], high - 1), extent))
+
+    def kernel(p: Period, block: Block) -> None:
+        if p.epsilon:  # each kind of times gets a loop of its own
+            slide(True, p, block)
+        else:
+            slide(False, p, block)
 
     return kernel

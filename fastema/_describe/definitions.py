@@ -210,6 +210,12 @@ class Request:
         settled = self.definition, self.lag, self.output, clock, longest
         return tuple(_traced(*settled, member) for member in self.members)
 
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether it makes one result of `x` alone."""
+        several = self.definition.outputs or len(self.definition.inputs) > 1
+        return not (self.timed or self.starts or several)
+
     @property
     def samples(self) -> tuple[Operator, ...]:
         """The operators, on some clock that suits them if they need one."""

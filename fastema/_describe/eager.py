@@ -12,7 +12,7 @@ from numba.extending import overload, typeof_impl
 from fastema._data.arrays import Array
 from fastema._describe.stages import SCRATCH_MARGIN, Block, Stage, earlier
 from fastema._jit.compile import OPTIONS, jitable, renamed
-from fastema._jit.primitives import keep_loops
+from fastema._jit.primitives import out_of_line
 from fastema._simd.vectors import ALONG, SINGLE, VectorType
 from fastema._simd.views import filled_each, views_of
 
@@ -51,7 +51,7 @@ def _runner(stage: Stage) -> Callable[..., object]:
 
     def fill(p: object, inputs: tuple[Array], outputs: tuple[Array], scratch: Array) -> None:
         """Views do not keep their arrays alive, but the caller of this function does."""
-        keep_loops()
+        out_of_line()
         sources, targets = views_of(inputs, 0, lanes), views_of(outputs, 0, lanes)
         address = np.int64(scratch.ctypes.data)
         block = Block(0, len(outputs[0]), address, sources[0], sources, targets)

@@ -91,7 +91,7 @@ class Stage(Generic[S]):
     forgets: Callable[[S], float] = lambda _: 0  # rows after which its state no longer matters
     fades: Callable[[S], float] | None = None  # and ticks
     slow_on_gaps: bool = False  # whether missing values slow it much less with lanes across
-    float32: bool = False  # whether it is so quick that it pays to compile it for float32 too
+    memory_bound: bool = False  # then it pays to compile it for more dtypes than float64
     instead: Callable[[S, Array, Array], bool] | None = None  # a method for one key; it may decline
 
     def __post_init__(self) -> None:

@@ -14,14 +14,17 @@ from fastema._describe.stages import STAGES, Block, Stage
 from fastema._engine.transposition import Spread, gather, scatter
 from fastema._jit.compile import BUILDERS, build
 from fastema._jit.memory import read, record_type
-from fastema._jit.primitives import keep_loops
+from fastema._jit.primitives import out_of_line
 from fastema._simd.access import DENSE, SHARED, STRIDED, Layout, ViewType
 from fastema._simd.vectors import ACROSS, ALONG, SINGLE, Direction
 from fastema._simd.views import load_state, store_state
 
 GATHER, SCATTER = Stage(gather, "gather", Spread), Stage(scatter, "scatter", Spread)
 
-_INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+# The dtypes of input and output that a memory-bound stage takes with no tile in between.
+DIRECT_DTYPES = (FLOAT64, FLOAT64), (FLOAT32, FLOAT32), (np.dtype(np.int64), FLOAT64)
+
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 
 
 def view_type(dtype: np.dtype, direction: Direction, layout: Layout = DENSE) -> ViewType:
@@ -36,12 +39,12 @@ def _entry(stage: Stage, frame: types.Type) -> Callable[[int, int], None]:
     kernel, settings, state = stage.kernel, record_type(stage.settings or float), stage.state
 
     def stateless(settings_address: int, frame_address: int) -> None:
-        keep_loops()
+        out_of_line()
         (_, block), _ = read(frame_address, frame)
         kernel(read(settings_address, settings)[0], block)
 
     def stateful(settings_address: int, frame_address: int) -> None:
-        keep_loops()
+        out_of_line()
         (memory, block), _ = read(frame_address, frame)
         p = read(settings_address, settings)[0]
         store_state(memory, kernel(p, load_state(memory, state), block))  # type: ignore[arg-type]
@@ -65,9 +68,9 @@ def address_of(stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewTy
     return build(entry, *addresses, variant=variant, cached=stage.ours, **options).address
 
 
-def stage_address(stage: Stage, across: bool, dtype: np.dtype = FLOAT64) -> int:
-    view = view_type(dtype, direction_for(stage, across))
-    return address_of(stage, (view,) * stage.inputs, (view,) * stage.outputs)
+def stage_address(stage: Stage, across: bool, dtypes: tuple[np.dtype, np.dtype]) -> int:
+    source, target = (view_type(dtype, direction_for(stage, across)) for dtype in dtypes)
+    return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs)
 
 
 def copier_address(array: ViewType, across: bool, inward: bool) -> int:
@@ -80,11 +83,10 @@ def copier_address(array: ViewType, across: bool, inward: bool) -> int:
 
 def _all_kernels() -> Iterator[int]:
     for stage, across in itertools.product(STAGES, (False, True)):
-        if stage not in (GATHER, SCATTER):
-            yield stage_address(stage, across)
-        if stage.float32:
-            yield stage_address(stage, across, FLOAT32)
-    for dtype in FLOAT64, FLOAT32, *_INTEGERS:
+        for dtypes in DIRECT_DTYPES if stage.memory_bound else DIRECT_DTYPES[:1]:
+            if stage not in (GATHER, SCATTER):
+                yield stage_address(stage, across, dtypes)
+    for dtype in FLOAT64, FLOAT32, *INTEGERS:
         for inward in (True, False) if dtype.kind == "f" else (True,):
             yield copier_address(view_type(dtype, ACROSS), True, inward)
             for layout, across in itertools.product((DENSE, STRIDED), (False, True)):

@@ -15,7 +15,7 @@ from fastema._engine.carry import Carry
 from fastema._engine.short import line_program, longest_line
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, WORD, read, word, write
-from fastema._jit.primitives import keep_loops
+from fastema._jit.primitives import out_of_line
 
 _WIDEST = 2**16  # the longest history for which a line sets room aside
 
@@ -38,7 +38,7 @@ def _move(source: int, target: int, count: int) -> None:
 
 @inline
 def _take(address: int, x: int, out: int, rows: int) -> None:
-    keep_loops()
+    out_of_line()
     line, rest = read(address, _Head)
     space, arguments = read(rest, Workspace)
     plan, steps = read(word(arguments, CODE), Plan)
@@ -91,7 +91,7 @@ class Line:
 
     def __init__(self, operator: Operator, carry: Carry) -> None:
         history, recent = operator.reach.before, carry.recent.inputs[0].ravel()
-        self._longest, self._program = longest_line(operator), line_program(operator, FLOAT64)
+        self._longest, self._program = longest_line(operator), line_program(operator)
         self._state, self._cell = carry.state.copy(), np.empty(2)
         self._recent = np.concatenate([recent, np.empty(2 * history - len(recent))])
 

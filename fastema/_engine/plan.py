@@ -138,7 +138,8 @@ def band_rows(problem: Problem, lanes: int) -> int:
     if lanes == 1:
         return round_up(tuning.STRIDED_BAND, round_up(problem.reach + 1, LANES))
     rows = max(tuning.BAND_VALUES // problem.inners, tuning.LEAST_BAND)
-    return round_up(rows, max(problem.reach, 1))  # in whole blocks of a sliding window
+    rows = round_up(rows, max(problem.reach, 1))  # in whole blocks of a sliding window
+    return rows if 2 * rows <= problem.rows else ENDLESS
 
 
 def block_rows(reach: int, across: bool) -> int:
@@ -148,12 +149,12 @@ def block_rows(reach: int, across: bool) -> int:
 
 
 def cut(problem: Problem) -> Cuts:
-    warm_up = warm_up_rows(problem)
     if problem.gaps:
-        return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up)
+        problem = problem._replace(forgets=tuning.WARM_UP_OVER_GAPS * problem.forgets)
+        return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up_rows(problem))
     stacked = has_many_short_series(problem)
     lanes = LANES if stacked or has_adjacent_columns(problem) else 1
     piece = piece_rows(problem)
     batch = batch_series(problem, piece, lanes)
     piece = piece if piece < problem.rows else ENDLESS
-    return Cuts(lanes, 1, stacked, batch, piece, warm_up, band_rows(problem, lanes))
+    return Cuts(lanes, 1, stacked, batch, piece, warm_up_rows(problem), band_rows(problem, lanes))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastema._data.arrays import FLOAT32, FLOAT64, Array
+from fastema._data.arrays import FLOAT64, Array
 from fastema._describe.operators import Margin, Operator, Source
 from fastema._describe.stages import Node
 from fastema._engine import kernels
@@ -26,7 +26,7 @@ class Program(NamedTuple):
     alive: list[object]  # what the code points to
 
 
-def is_direct(storage: Storage, cuts: Cuts, dtype: np.dtype = FLOAT64) -> bool:
+def is_direct(storage: Storage, cuts: Cuts, dtype: np.dtype) -> bool:
     """Whether kernels for this dtype can use an array where it is."""
     return storage.dtype == dtype and storage.is_dense(2 if cuts.across else 1) and cuts.fold == 1
 
@@ -44,9 +44,11 @@ class _Assembler:
         self.alive: list[object] = [operator]
         self.tiles = self.steps = self.fields = self.operands = 0
 
-        only = operator.only
-        narrow = all(is_direct(storage, cuts, FLOAT32) for storage in storages)
-        self.dtype = FLOAT32 if only and only.stage.float32 and narrow else FLOAT64
+        dtypes = storages[0].dtype, storages[-1].dtype
+        dense = all(is_direct(storage, cuts, storage.dtype) for storage in storages)
+        alone = operator.only and operator.only.stage.memory_bound and len(storages) == 2
+        fits = alone and dense and dtypes in kernels.DIRECT_DTYPES
+        self.dtypes = dtypes if fits else (FLOAT64, FLOAT64)
 
     def assemble(self) -> None:
         operator = self.operator
@@ -60,7 +62,7 @@ class _Assembler:
             source = signal.node, signal.index
             alone = source not in read and source not in self.places and not signal.delay
             unseen = self.margins[source] == Margin()
-            if alone and unseen and is_direct(self.storages[k], self.cuts, self.dtype):
+            if alone and unseen and is_direct(self.storages[k], self.cuts, self.dtypes[1]):
                 self.places[source] = self._array(k)
                 read.add(source)
             else:
@@ -78,7 +80,7 @@ class _Assembler:
         return Operand(TILE, False, 0, 0, 0, self.tiles - 1, *self.margins[source])
 
     def _read(self, k: int) -> Operand:
-        if is_direct(self.storages[k], self.cuts, self.dtype):
+        if is_direct(self.storages[k], self.cuts, self.dtypes[0]):
             return self._array(k)
         tile = self._tile((None, k))
         self._copy(k, tile, self.margins[None, k])
@@ -106,7 +108,7 @@ class _Assembler:
         for source in ((node, k) for k in range(stage.outputs)):
             self.places[source] = self.places.get(source) or self._tile(source)
             operands.append(self.places[source])
-        kernel = kernels.stage_address(stage, self.cuts.across, self.dtype)
+        kernel = kernels.stage_address(stage, self.cuts.across, self.dtypes)
         settings = words(node.settings, stage.settings or float)
         self._step(kernel, settings, self.margins[node, 0], operands)
         self.fields += len(stage.fields)

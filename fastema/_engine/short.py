@@ -1,6 +1,7 @@
-"""Contiguous floats with no keys or times, with as little work in Python as can be."""
+"""Calls with no keys or times on a vector or a dense matrix, with as little Python as can be."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,8 +16,11 @@ from fastema._engine.driver import driver
 from fastema._engine.evaluate import each_member
 from fastema._engine.execute import compute
 from fastema._engine.job import job_for
+from fastema._engine.kernels import INTEGERS
 from fastema._engine.plan import Cuts, Storage
 from fastema._engine.program import Program, assemble
+
+_RESULT_DTYPES = dict.fromkeys((FLOAT64, *INTEGERS), FLOAT64) | {FLOAT32: FLOAT32}
 
 
 def longest_line(operator: Operator) -> int:
@@ -24,32 +28,17 @@ def longest_line(operator: Operator) -> int:
     return tuning.FOLDED_ROWS if operator.slow_on_gaps else tuning.THREADED_WORK // operator.cost
 
 
-def line_program(operator: Operator, dtype: np.dtype) -> Program:
-    """The program for one dense series of any length, as one task."""
-    storages = [Storage(dtype, (dtype.itemsize,) * 3)] * 2
+def line_program(operator: Operator, dtype: np.dtype = FLOAT64, stride: int = 8) -> Program:
+    """The program for one series of any length, as one task."""
+    result = _RESULT_DTYPES[dtype]
+    storages = Storage(dtype, (0, stride, 0)), Storage(result, (0, result.itemsize, 0))
     return assemble(operator, storages, Cuts(), (1, 1, 1), sum(operator.reach), False)
-
-
-@functools.lru_cache(512)
-def _planned(
-    request: Request, member: int, shape: tuple[int, ...], dtype: np.dtype
-) -> Callable[[tuple[Array, Array]], object]:
-    """A function of an input and an output of this shape, both in C order."""
-    operator, bounds = request.operators(None, shape[1])[member], np.array([0, shape[1]])
-    if operator.lag or operator.skips_gaps or (operator.only and operator.only.stage.instead):
-        return lambda pair: compute(operator, Rows(pair[:1], bounds, None), pair[1:], bounds)
-    size = dtype.itemsize
-    storage = dtype, (shape[1] * shape[2] * size, shape[2] * size, size)
-    return job_for(operator, shape, (storage, storage), shape[1]).run
 
 
 def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Array]:
     """A function that runs one stage over a float64 series, for all but its first rows."""
     operator = Operator(1, (stage(settings, Signal(None, 0, 0)),))
-
-    @functools.cache
-    def program() -> Program:
-        return line_program(operator, FLOAT64)
+    program = functools.cache(lambda: line_program(operator))
 
     def apply(x: Array) -> Array:
         out = np.empty(len(x) - skipped)
@@ -61,40 +50,60 @@ def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Arr
 
 
 @functools.lru_cache(512)
-def _filler(request: Request, member: int, dtype: np.dtype) -> Callable[[Array, Array], None]:
+def _planned(
+    request: Request, member: int, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...]
+) -> Callable[[tuple[Array, Array]], object]:
+    """A function of an (outer, rows, inner) input and an output in C order."""
+    operator, bounds = request.operators(None, shape[1])[member], np.array([0, shape[1]])
+    if operator.lag or operator.skips_gaps or (operator.only and operator.only.stage.instead):
+        return lambda pair: compute(operator, Rows(pair[:1], bounds, None), pair[1:], bounds)
+    result = _RESULT_DTYPES[dtype]
+    dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
+    return job_for(operator, shape, ((dtype, strides), (result, dense)), shape[1]).run
+
+
+@functools.lru_cache(512)
+def _filler(
+    request: Request, member: int, dtype: np.dtype, strides: tuple[int]
+) -> Callable[[Array, Array], None]:
+    """A function of a series and its output."""
     operator = request.operators()[member]
-    longest = 0 if operator.lag else longest_line(operator)
-    drive, program = driver().call, line_program(operator, dtype)
-    initial, skips_gaps = operator.initial, operator.skips_gaps
+    longest, skips_gaps = 0 if operator.lag else longest_line(operator), operator.skips_gaps
+    drive, program, initial = (
+        driver().call,
+        line_program(operator, dtype, *strides),
+        operator.initial,
+    )
 
     def fill(x: Array, out: Array) -> None:
         rows = len(x)
-        if rows < longest and not (skips_gaps and np.isnan(x.min())):
+        if rows < longest and not (skips_gaps and math.isnan(x.min())):
             drive(None, (program.code, None, None, initial, None, None, x, out), rows, rows)
         else:
-            _planned(request, member, (1, rows, 1), dtype)((x[None, :, None], out[None, :, None]))
+            cubes = x[None, :, None], out[None, :, None]
+            _planned(request, member, (1, rows, 1), dtype, (0, *strides, 0))(cubes)
 
     return fill
 
 
 def shortcut(request: Request, x: Array, axis: int) -> Array | None:
-    """The result for a contiguous vector or matrix, or None if it needs more of the engine."""
+    """The result, or None if it needs more of the engine."""
     n, dtype, flags = x.size, x.dtype, x.flags
-    plain = n and (dtype is FLOAT64 or dtype is FLOAT32) and flags.aligned and flags.forc
-    if not plain or request.timed or request.starts or request.definition.outputs:
+    result = dtype if dtype is FLOAT64 else _RESULT_DTYPES.get(dtype)
+    if not (n and request.is_plain and flags.aligned) or result is None:
         return None
-    if x.ndim == 2 and axis == 0 and not request.sweep:
-        out = allocate(n, dtype, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
-        cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
-        _planned(request, 0, cubes[0].shape, dtype)(cubes)
-        return out
-    if x.ndim != 1 or axis not in (0, -1):
+    if x.ndim == 1 and axis in (0, -1):
+        if not request.sweep:
+            out = allocate(n, result, x)
+            _filler(request, 0, dtype, x.strides)(x, out)
+            return out
+        fills = [_filler(request, k, dtype, x.strides) for k in range(len(request.members))]
+        results = allocate(n * len(fills), result, x).reshape(-1, n)
+        each_member(lambda k: fills[k](x, results[k]), len(fills), n)
+        return results.T
+    if x.ndim != 2 or axis != 0 or request.sweep or not flags.forc:
         return None
-    if not request.sweep:
-        out = allocate(n, dtype, x)
-        _filler(request, 0, dtype)(x, out)
-        return out
-    fills = [_filler(request, k, dtype) for k in range(len(request.members))]
-    results = allocate(n * len(fills), dtype, x).reshape(-1, n)
-    each_member(lambda k: fills[k](x, results[k]), len(fills), n)
-    return results.T
+    out = allocate(n, result, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
+    cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
+    _planned(request, 0, cubes[0].shape, dtype, cubes[0].strides)(cubes)
+    return out

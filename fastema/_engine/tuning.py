@@ -21,7 +21,7 @@ LEAST_COLUMNS = 3  # for lanes across adjacent columns to beat strided ones ("50
 WIDEST_BATCH = 512  # columns that move down the rows together ("50 x 40,000")
 LEAST_BATCH = 128  # columns, so that tasks do not share cache lines ("10,000 x 200, order C")
 BAND_VALUES = 2**11  # of a batch, done before it moves down ("10,000 x 200, order C")
-LEAST_BAND = 16  # rows ("50 x 40,000")
+LEAST_BAND = 32  # rows. More would evict each other if their stride is a power of two
 STRIDED_BAND = 2**14  # rows, for columns that share cache lines but not lanes
 BANDED_KEYS = 16  # each band visits every key, so with more there are no bands
 SHORT_SERIES = 192  # up to this many rows, as many series are transposed ("50 x 40,000" in order F)
@@ -29,9 +29,10 @@ SHORT_SERIES = 192  # up to this many rows, as many series are transposed ("50 x
 # Folding: eight pieces of one series as lanes across.
 FOLDED_ROWS = 2**15  # from which that can pay ("ema, 5% missing")
 FOLDED_WARM_UPS = 32  # and the series must be this many warm-ups long
+WARM_UP_OVER_GAPS = 1.5  # times the usual one, for few guesses to fail ("ema, 99% missing")
 GAP_SAMPLES = 256  # values looked at to see whether there are gaps
 
 # Tiles: the rows that pass from stage to stage at a time, while they stay in the L1 cache.
 TILE_ALONG = 1024  # ("tema", "strided view")
-TILE_ACROSS = 64  # ("ema, 5% missing")
+TILE_ACROSS = 128  # ("ema, 5% missing")
 TILE_PER_REACH = 4  # so that computing a tile's margins again costs little ("hma")

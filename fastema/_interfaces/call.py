@@ -23,7 +23,7 @@ def apply(
     further: dict[str, object] | None = None,
 ) -> object:
     """The result in the kind of container that `x` is, or a named tuple of them."""
-    if type(x) is np.ndarray and by is times is out is further is None and type(axis) is int:
+    if type(x) is np.ndarray and by is times is out is None and type(axis) is int:
         short = shortcut(request, x, axis)
         if short is not None:
             return short
@@ -33,7 +33,9 @@ def apply(
     data = unwrap(x, *arguments, request.timed)
     if out is not None and data.parts != [data]:
         raise TypeError("out cannot be used with a Dataset; leave it out, or pass a variable")
-    results = [(part, _computed(part.aligned(request), part, out)) for part in data.parts]
+    if data.parts == [data] and not request.output_names:
+        return data.wrap(computed(data.aligned(request), data, out)[0], request)
+    results = [(part, computed(part.aligned(request), part, out)) for part in data.parts]
     outputs = [
         data.assemble([part.wrap(result[k], request) for part, result in results])
         for k in range(len(request.output_names) or 1)
@@ -41,10 +43,15 @@ def apply(
     return request.named(outputs)
 
 
-def _computed(request: Request, part: Unwrapped, out: Array | None) -> tuple[Array, ...]:
+def computed(request: Request, part: Unwrapped, out: Array | None = None) -> tuple[Array, ...]:
+    """Each output, for data that is one array."""
     if is_lazy(part.data):  # one container inside another, such as Dask in xarray
         result = _deferred(request, part.data, part.arguments, out)
         return cast(tuple[Array, ...], result if request.output_names else (result,))
+    if part.arguments.by is part.arguments.times is out is None:
+        short = shortcut(request, part.data, part.axis)
+        if short is not None:
+            return (short,)
     results = evaluate(request, part.inputs, part.axis, part.by, part.times, out)
     if isinstance(out, np.ma.MaskedArray):
         out.mask = np.isnan(out.data)

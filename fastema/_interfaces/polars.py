@@ -6,7 +6,8 @@ from fastema._containers import Arguments, Unwrapped
 from fastema._containers.polars import numbers, series_of, suffixes_of
 from fastema._data.arrays import Array, time_axis
 from fastema._describe.definitions import Request
-from fastema._engine.evaluate import evaluate, require_times
+from fastema._engine.evaluate import require_times
+from fastema._interfaces.call import computed
 
 
 def _expression(argument: str, value: object) -> pl.Expr:
@@ -35,7 +36,8 @@ def defer(request: Request, x: pl.Expr, arguments: Arguments) -> pl.Expr:
     suffixes, outputs, names = suffixes_of(request), request.output_names, list(inputs)
 
     def run(columns: list[pl.Series]) -> pl.Series:
-        column, others = columns[1], dict(zip(names, columns[2:], strict=True))
+        column, *rest = columns[several:]
+        others = dict(zip(names, rest, strict=True))
         by, times = others.pop("by", None), others.pop("times", None)
         data = Unwrapped(
             numbers(column, f"column {column.name!r}"), Arguments(0, by, times, others)
@@ -46,14 +48,16 @@ def defer(request: Request, x: pl.Expr, arguments: Arguments) -> pl.Expr:
                 return series_of(name, result, column.dtype)
             return pl.DataFrame([*map(wrap, suffixes, result.T)]).to_struct(name)
 
-        results = evaluate(request, data.inputs, 0, data.by, data.times)
+        results = computed(request, data)
         if not outputs:
             return wrap(column.name, results[0])
         return pl.DataFrame([*map(wrap, outputs, results)]).to_struct(column.name)
 
-    # The result takes the dtype of the first input, so that is an empty column which is Float32 for
-    # small floats and Float64 for all else. Even for text, which `run` refuses in our own words.
-    like, dtype = x.head(0).pct_change() * pl.lit(1, pl.Float32), pl.self_dtype()
+    # This is Float32 for small floats and Float64 for all else: even for text, which `run` then
+    # refuses in our own words. For several columns polars can take a dtype only from the first
+    # input, which costs a little.
+    like, several = x.head(0).pct_change() * pl.lit(1, pl.Float32), x.meta.has_multiple_outputs()
+    dtype = pl.self_dtype() if several else pl.dtype_of(like)
     for fields in filter(None, (suffixes, outputs)):
         dtype = pl.struct_with_fields(dict.fromkeys(fields, dtype))
-    return pl.map_batches([like, x, *inputs.values()], run, dtype)
+    return pl.map_batches([like] * several + [x, *inputs.values()], run, dtype)

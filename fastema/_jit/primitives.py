@@ -73,8 +73,7 @@ def primitive(
 
 
 @primitive(types.none)
-def keep_loops(e: Emitter) -> None:
-    """Keep LLVM from unrolling this function's loops, which are short or vectorised already."""
-    e.ir.function.attributes.add("optsize")
-    e.ir.function.attributes.discard("alwaysinline")  # or its caller's setting would rule
+def out_of_line(e: Emitter) -> None:
+    """Keep this function out of its callers, so that its loops have the registers to themselves."""
+    e.ir.function.attributes.discard("alwaysinline")
     e.ir.function.attributes.add("noinline")

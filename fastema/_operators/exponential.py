@@ -38,7 +38,7 @@ smooth = stage(
     scans=SCANS,
     forgets=lambda p: 44 / p.alpha + p.min_periods,  # e^-44 is far below rounding
     slow_on_gaps=True,
-    float32=True,
+    memory_bound=True,
 )(exponential.over_rows)
 
 _smooth_over_time = stage(

@@ -55,7 +55,7 @@ def complete(rows: int) -> Window:
 def over_rows(name: str, complete: Aggregate, present: Aggregate, **needs: object) -> Stage:
     """The stage that slides a statistic over a `Window`."""
     describe = stage(name, reach=sliding_rows.reach, scratch=len(present.empty), **needs)
-    return describe(sliding_rows.sliding_rows(complete, present))
+    return describe(sliding_rows.sliding_rows(name, complete, present))
 
 
 def over_time(name: str, present: Aggregate, inputs: int = 1) -> Stage:

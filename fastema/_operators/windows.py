@@ -42,7 +42,7 @@ _PRESENT = Aggregate(
     finish=inline(lambda s, newest, extent: _ratio(s[0], s[1], s[1], newest, extent)),
 )
 _COMPLETE = Aggregate((_ZERO,), inline(lambda x: (x,)), add, _mean)
-mean_over_rows = over_rows("mean", _COMPLETE, _PRESENT, float32=True)
+mean_over_rows = over_rows("mean", _COMPLETE, _PRESENT, memory_bound=True)
 mean = or_over_time(mean_over_rows, over_time("mean", _PRESENT), Period)
 
 
@@ -90,7 +90,7 @@ linear_mean = over_rows(
     "linear_mean",
     Aggregate((_ZERO,) * 2, inline(lambda x: (x, like(x, _ZERO))), _merge_moments, _linear_mean),
     Aggregate((_ZERO,) * 4, _lift_linear, _merge_linear, _linear_ratio),
-    float32=True,
+    memory_bound=True,
 )
 
 

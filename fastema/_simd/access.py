@@ -117,6 +117,8 @@ class Access:
     def _branch(
         self, usual: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value]
     ) -> ir.Value:
+        if usual is cgutils.false_bit:
+            return otherwise()
         b, results = self.e.ir, []
         with b.if_else(usual, likely=True) as blocks:
             for block, emit in zip(blocks, (then, otherwise), strict=True):
@@ -139,7 +141,9 @@ class Access:
         return value if self.vector == self.e.floats else self.e.ir.fptrunc(value, self.vector)
 
     def _is_full(self) -> ir.Value:
-        """Whether all lanes are used. Masks are then left out: they are slow without AVX-512."""
+        """Whether to do without a mask. Masks cost nothing with AVX-512, and much without it."""
+        if "+avx512f" in self.e.context.codegen().magic_tuple()[2]:
+            return cgutils.false_bit
         return self.e.ir.icmp_signed("==", self.view.width, I64(LANES))
 
     def _pointers(self, row: ir.Value) -> ir.Value:

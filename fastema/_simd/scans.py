@@ -35,11 +35,8 @@ def _distances(e: Lanes) -> tuple[int, ...]:
 
 def _shift(e: Lanes, value: ir.Value, rows: int, fill: ir.Value) -> ir.Value:
     """Move lanes `rows` later (or earlier, if negative), bringing in lanes of `fill`."""
-    kind = value.type
-    if kind == e.floats:  # for integers, LLVM finds AVX-512's one instruction that needs no table
-        value, fill = e.ir.bitcast(value, e.integers), e.ir.bitcast(fill, e.integers)
     low, high = (fill, value) if rows > 0 else (value, fill)
-    return e.ir.bitcast(e.pick(low, range(-rows % LANES, -rows % LANES + LANES), high), kind)
+    return e.pick(low, range(-rows % LANES, -rows % LANES + LANES), high)
 
 
 def _row(e: Lanes, value: ir.Value, number: int) -> ir.Value:

@@ -89,32 +89,37 @@ class Stream:
     def update(self, x: list | tuple, **columns: object) -> NDArray[np.floating]: ...
     @overload
     def update(self, x: Container, **columns: object) -> Container: ...
-    def update(self, x: object, **columns: object) -> object:
+    def update(self, x: object, *, times: object = None, by: object = None) -> object:  # type: ignore[misc]
         """Take in more rows, and return their results. If this raises, nothing has changed.
+
+        An operator's further inputs go by name, as in `update(price, volume=v)`.
 
         Parameters
         ----------
         x : float, array-like, or a pandas, polars or xarray object
             Rows down axis 0, with the same columns at every update. A single number is one row of
             one series.
-        **columns : array-like or column name
-            `times=`, each row's time, which may not go back within a key; `by=`, each row's key,
-            which may be new; and the operator's further inputs, such as `volume=`.
+        times : array-like or column name, optional
+            Each row's time. A key's times may not go back.
+        by : array-like, column name or list of names, optional
+            Each row's key. Keys may be new.
 
         Returns
         -------
         The same kind of container as `x`, or a float for a single number
         """
         line = self._line
-        if line is not None and not columns:
-            if isinstance(x, (float, int)):
+        if line is not None and times is None and by is None:
+            if isinstance(x, float) or type(x) is int:
                 self._value = value = line.push(x)
                 return value
             if type(x) is np.ndarray and x.dtype is FLOAT64 and x.ndim == 1 and line.takes(x):
                 results = line.extend(x)
                 self._value = results.item(-1)
                 return results
+        return self._update_with(x, times=times, by=by)
 
+    def _update_with(self, x: object, **columns: object) -> object:
         single = x is None or is_name(x) or getattr(x, "shape", None) == ()
         data = unwrap([x] if single else x, *self._arguments_of(columns, single), self._timed)
         request = self._request(data.times is not None)
@@ -241,4 +246,6 @@ def stream_class(function: Callable[..., object], definition: Definition) -> typ
         "_definition": definition,
         "_defaults": lacking,
     }
+    if further:  # a method that takes any keyword is slower to call, so the others do without
+        attributes["update"] = Stream._update_with
     return type(function.__name__.upper(), (Stream,), attributes)
