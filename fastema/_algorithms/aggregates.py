@@ -16,6 +16,7 @@ class Extent(NamedTuple):
 
     rows: int  # from its oldest row to its newest
     oldest: int  # that row's place in the window, from 1. Any earlier rows lie before the data
+    unit: int  # the rows in a distance of 1
     least: int  # the values that a result needs
     ulps: int  # more than rounding can have moved a sum of equal terms
 
@@ -29,7 +30,7 @@ class Aggregate(NamedTuple):
 
     empty: tuple[float, ...]  # the summary of no rows
     lift: Callable[..., Summary]  # (each input's value on a row)
-    # (older, newer, the rows from the start of `older` to that of `newer`, which is above 0)
+    # (older, newer, the distance from the start of `older` to that of `newer`, which is above 0)
     merge: Callable[[Summary, Summary, Vector | float], Summary]
     finish: Callable[[Summary, Vector, Extent], Vector]  # (summary, the newest value, extent)
 

@@ -64,21 +64,18 @@ def convolve(p: Taps, block: Block) -> None:
     while row < block.stop:
         stop = min(row + 4 * rows, block.stop)
         if row - back >= x.first and row + 4 * rows + ahead <= x.end:
-            a = b = c = d = xa = xb = xc = xd = filled(x, 0.0)
-            for k in range(4):
-                prefetch(x, row + ahead + k * rows)
-                prefetch(out, row + k * rows)
+            a = b = c = d = filled(x, 0.0)
             source = row - back
             for weight in p.weights:
-                xa, xb = load_inside(x, source), load_inside(x, source + rows)
-                xc, xd = load_inside(x, source + 2 * rows), load_inside(x, source + 3 * rows)
-                a, b, c, d = a + weight * xa, b + weight * xb, c + weight * xc, d + weight * xd
+                a += weight * load_inside(x, source)
+                b += weight * load_inside(x, source + rows)
+                c += weight * load_inside(x, source + 2 * rows)
+                d += weight * load_inside(x, source + 3 * rows)
                 source += 1
             if not (p.check_nan and any_lane((a != a) | (b != b) | (c != c) | (d != d))):
-                _store(p, out, row, a, xa)
-                _store(p, out, row + rows, b, xb)
-                _store(p, out, row + 2 * rows, c, xc)
-                _store(p, out, row + 3 * rows, d, xd)
+                for k, means in (0, a), (rows, b), (2 * rows, c), (3 * rows, d):
+                    prefetch(x, row + k + ahead)
+                    _store(p, out, row + k, means, load_inside(x, row + k + ahead))
                 row = stop
         while row < stop:
             _store(p, out, row, _over_present(p, x, row), load(x, row + ahead))

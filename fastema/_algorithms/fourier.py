@@ -9,7 +9,7 @@ from fastema import _threads
 from fastema._algorithms.convolution import Taps
 from fastema._data.arrays import Array
 
-TAPS = 400  # from here on the FFT is faster than the direct sum
+_TAPS = 400  # from here on the FFT is faster than the direct sum
 _ROWS = 2**13  # if the series is at least this long
 _TASK = 2**16  # rows
 _BRIDGED = 64  # rows between two that need the direct sum, which then get it too
@@ -17,14 +17,16 @@ _BRIDGED = 64  # rows between two that need the direct sum, which then get it to
 Filter = Callable[[Array], Array]  # from a series to the result of each whole window in it
 
 
-def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> bool:
-    """Fill `out` from `x`, both (outer, rows, inner), or return False if the FFT would not pay.
+def pays(p: Taps, rows: int) -> bool:
+    return len(p.weights) >= _TAPS and rows >= max(len(p.weights), _ROWS)
+
+
+def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> None:
+    """Fill `out` from `x`, both (outer, rows, inner).
 
     `direct` is the direct convolution, and `mean` the plain mean over the same window.
     """
     taps, length = len(p.weights), x.shape[1]
-    if taps < TAPS or length < max(taps, _ROWS):
-        return False
     size = 1 << math.ceil(math.log2(4 * taps))
     spectrum = np.fft.rfft(p.weights[::-1], size)
     rows = (size - taps + 1) * max(_TASK // size, 1)
@@ -46,7 +48,6 @@ def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> boo
             out[outer, start:stop, inner] = results[: stop - start]
 
     _threads.each(task, x.shape[0] * x.shape[2] * len(starts))
-    return True
 
 
 def _piece(p: Taps, values: Array, spectrum: Array, mean: Filter) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from fastema._describe.stages import Block
 from fastema._jit.compile import inline, renamed
 from fastema._jit.primitives import out_of_line
 from fastema._simd.scans import shifted
-from fastema._simd.vectors import any_lane
+from fastema._simd.vectors import LANES, any_lane
 from fastema._simd.views import (
     View,
     Views,
@@ -33,6 +33,7 @@ from fastema._simd.views import (
 )
 
 _DIRECT = 5  # vectors in a lane's share, up to which they are merged afresh for each row
+_DIRECT_CHECKED = 3  # the same where each row costs more to lift
 _CHUNK = 64  # vectors between two looks for missing values, unless the window is longer
 
 
@@ -50,6 +51,7 @@ def reach(p: Window) -> tuple[int, int]:
 def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Callable[..., None]:
     """Make `slide`. Unless it is `checked`, each window must lie inside the inputs."""
     empty, lift, merge, finish = aggregate
+    most = _DIRECT_CHECKED if checked else _DIRECT
 
     @inline
     def summary(inputs: Views, row: int) -> Summary:
@@ -63,9 +65,9 @@ def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Calla
 
         `oldest` is the row before all lanes' shares, and the window has `rest` more from there back.
         """
-        lanes = merge(shifted(lanes, previous, apart), lanes, float(apart))
+        lanes = merge(shifted(lanes, previous, apart), lanes, apart / LANES)
         if rest & apart:
-            return merge(summary(inputs, oldest - (rest & -2 * apart)), lanes, float(apart))
+            return merge(summary(inputs, oldest - (rest & -2 * apart)), lanes, apart / LANES)
         return lanes
 
     def slide(
@@ -76,23 +78,21 @@ def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Calla
         back, ahead = min(p.back, span), min(p.ahead, span)  # the rest lies outside the data
         window = back + ahead + 1
         share, rest = window // rows, window % rows
-        extent = Extent(window, p.back - back + 1, p.least, share + 16)
+        extent = Extent(window, p.back - back + 1, rows, p.least, share + 16)
 
-        few = direct or (checked and share < 2)
+        few = direct or (checked and share <= most)
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
         while row < stop:
             suffix, k = nothing, 0 if few else share - 1
             while k > 0:
-                suffix = merge(
-                    summary(inputs, row + ahead - (share - k) * rows), suffix, float(rows)
-                )
+                suffix = merge(summary(inputs, row + ahead - (share - k) * rows), suffix, 1.0)
                 k -= 1
                 push(scratch, k, suffix)
 
             # The prefix starts half a step early, since a distance of 0 would make 0 * inf.
-            prefix, into_prefix = nothing, filled(out, rows / 2)
-            to_prefix = filled(out, (share - 1.5) * rows)
+            prefix, into_prefix = nothing, filled(out, 0.5)
+            to_prefix = filled(out, share - 1.5)
             block_stop = stop if few else min(row + (share - 1) * rows, stop)
             while True:
                 prefetch(inputs, row + ahead)
@@ -101,17 +101,15 @@ def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Calla
                 values = load_each(inputs, row + ahead, checked)
                 if few:
                     lanes = lift(*values) if share else nothing
-                    for back_by in range(
-                        1, _DIRECT if direct else 1
-                    ):  # a constant, so that it is unrolled
+                    for back_by in range(1, most):  # a constant, so that it is unrolled
                         if back_by >= share:
                             break
                         older = summary(inputs, row + ahead - back_by * rows)
-                        lanes = merge(older, lanes, float(rows))
+                        lanes = merge(older, lanes, 1.0)
                 else:
                     prefix = merge(prefix, lift(*values), into_prefix)
                     lanes = merge(pull(scratch, k, nothing), prefix, to_prefix)
-                    k, into_prefix, to_prefix = k + 1, into_prefix + rows, to_prefix - rows
+                    k, into_prefix, to_prefix = k + 1, into_prefix + 1.0, to_prefix - 1.0
                 if rows > 1:
                     oldest = row + ahead - share * rows
                     if share:

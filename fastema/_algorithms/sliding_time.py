@@ -15,7 +15,7 @@ from fastema._algorithms.aggregates import Aggregate, Extent
 from fastema._describe.parameters import Ticks
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
-from fastema._simd.views import View, filled_each, get, load, load_each, pull, push, store
+from fastema._simd.views import View, filled_each, get, load_each, load_inside, pull, push, store
 
 # Where a window ends.
 AT_ROW, BEFORE_TIME, AHEAD = range(3)
@@ -120,8 +120,8 @@ def sliding_time(aggregate: Aggregate) -> Callable[[Period, Block], None]:
                     suffix = merge(lift(*load_each(inputs, high - k, False)), suffix, 1.0)
                     push(scratch, k, suffix)
             summary = merge(pull(scratch, split - low, nothing), prefix, split - low - 0.5)
-            extent = Extent(high - low, 1, p.least, high - low + 16)
-            store(out, row, finish(summary, load(inputs[0], high - 1), extent))
+            extent = Extent(high - low, 1, 1, p.least, high - low + 16)
+            store(out, row, finish(summary, load_inside(inputs[0], max(high - 1, 0)), extent))
 
     def kernel(p: Period, block: Block) -> None:
         if p.epsilon:  # each kind of times gets a loop of its own

@@ -190,6 +190,9 @@ class Operator:
         plain = not any(x.delay for node in self.nodes for x in node.inputs + self.outputs)
         return self.nodes[0] if len(self.nodes) == 1 and plain else None
 
+    def other_method(self, rows: int) -> Callable[[Array, Array], None] | None:
+        return self.only.stage.instead(self.only.settings, rows) if self.only else None
+
     @cached_property
     def unlagged(self) -> "Operator":
         return replace(self, lag=0)

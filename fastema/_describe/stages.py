@@ -92,7 +92,8 @@ class Stage(Generic[S]):
     fades: Callable[[S], float] | None = None  # and ticks
     slow_on_gaps: bool = False  # whether missing values slow it much less with lanes across
     memory_bound: bool = False  # then it pays to compile it for more dtypes than float64
-    instead: Callable[[S, Array, Array], bool] | None = None  # a method for one key; it may decline
+    # For this many rows with no keys: another method, as a function of `x` and `out`, or None.
+    instead: Callable[[S, int], Callable[[Array, Array], None] | None] = lambda *_: None
 
     def __post_init__(self) -> None:
         STAGES.append(self)

@@ -113,15 +113,15 @@ def compute(
     """Like `run`, by whichever method suits the operator, and with NaN where a lag leaves none."""
     if out_bounds[0] == out_bounds[-1]:  # no row has a key
         return state
-    x, node, results = rows.inputs[0], operator.only, None
+    x, whole = rows.inputs[0], rows.keys == 1 and not (rows.bounds[0] or out_bounds[0])
+    results = None  # by another method, each at its own row
     if operator.skips_gaps and (state is not None or skipping.has_gap(x)):
         results, after = skipping.results_of(operator, rows, out_bounds, state)
         state = None if state is None else after
-    elif node and node.stage.instead and rows.keys == 1 and not (rows.bounds[0] or out_bounds[0]):
-        results = (
-            outputs[0] if outputs[0].shape == x.shape and not operator.lag else np.empty(x.shape)
-        )
-        results = results if node.stage.instead(node.settings, x, results) else None
+    elif whole and (method := operator.other_method(x.shape[1])):
+        in_place = outputs[0].shape == x.shape and not operator.lag
+        results = outputs[0] if in_place else np.empty(x.shape)
+        method(x, results)
 
     if results is None:
         state = run(operator, rows, outputs, out_bounds, state)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -21,8 +22,23 @@ from fastema._simd.views import load_state, store_state
 
 GATHER, SCATTER = Stage(gather, "gather", Spread), Stage(scatter, "scatter", Spread)
 
-# The dtypes of input and output that a memory-bound stage takes with no tile in between.
-DIRECT_DTYPES = (FLOAT64, FLOAT64), (FLOAT32, FLOAT32), (np.dtype(np.int64), FLOAT64)
+
+class Variant(NamedTuple):
+    """What a kernel reads and writes."""
+
+    source: np.dtype = FLOAT64
+    target: np.dtype = FLOAT64
+    layout: Layout = DENSE  # of the source
+
+
+def variants(stage: Stage, across: bool) -> list[Variant]:
+    """Those that a stage is compiled for. Anything else passes through a tile."""
+    if not stage.memory_bound:
+        return [Variant()]
+    dense = [Variant(), Variant(FLOAT32, FLOAT32), Variant(np.dtype(np.int64))]
+    rereads = stage.scratch > 0  # and then a tile is quicker than strided loads
+    return dense if across or rereads else [*dense, Variant(layout=STRIDED)]
+
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 
@@ -68,8 +84,10 @@ def address_of(stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewTy
     return build(entry, *addresses, variant=variant, cached=stage.ours, **options).address
 
 
-def stage_address(stage: Stage, across: bool, dtypes: tuple[np.dtype, np.dtype]) -> int:
-    source, target = (view_type(dtype, direction_for(stage, across)) for dtype in dtypes)
+def stage_address(stage: Stage, across: bool, variant: Variant) -> int:
+    direction = direction_for(stage, across)
+    source = view_type(variant.source, direction, variant.layout)
+    target = view_type(variant.target, direction)
     return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs)
 
 
@@ -83,9 +101,8 @@ def copier_address(array: ViewType, across: bool, inward: bool) -> int:
 
 def _all_kernels() -> Iterator[int]:
     for stage, across in itertools.product(STAGES, (False, True)):
-        for dtypes in DIRECT_DTYPES if stage.memory_bound else DIRECT_DTYPES[:1]:
-            if stage not in (GATHER, SCATTER):
-                yield stage_address(stage, across, dtypes)
+        if stage not in (GATHER, SCATTER):
+            yield from (stage_address(stage, across, one) for one in variants(stage, across))
     for dtype in FLOAT64, FLOAT32, *INTEGERS:
         for inward in (True, False) if dtype.kind == "f" else (True,):
             yield copier_address(view_type(dtype, ACROSS), True, inward)

@@ -60,6 +60,7 @@ class Cuts(NamedTuple):
     piece: int = ENDLESS
     warm_up: int = 0  # rows before a later piece from which its state is guessed
     band: int = ENDLESS
+    threaded: bool = False  # whether there is work for several threads
 
     @property
     def across(self) -> bool:
@@ -157,4 +158,5 @@ def cut(problem: Problem) -> Cuts:
     piece = piece_rows(problem)
     batch = batch_series(problem, piece, lanes)
     piece = piece if piece < problem.rows else ENDLESS
-    return Cuts(lanes, 1, stacked, batch, piece, warm_up_rows(problem), band_rows(problem, lanes))
+    band, threaded = band_rows(problem, lanes), task_values(problem) < problem.values
+    return Cuts(lanes, 1, stacked, batch, piece, warm_up_rows(problem), band, threaded)

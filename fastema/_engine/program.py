@@ -14,6 +14,7 @@ from fastema._describe.operators import Margin, Operator, Source
 from fastema._describe.stages import Node
 from fastema._engine import kernels
 from fastema._engine.blocks import ARRAYS, TILE, Operand, Plan, Step
+from fastema._engine.kernels import Variant
 from fastema._engine.plan import ENDLESS, Cuts, Storage, block_rows, round_up
 from fastema._engine.transposition import Spread
 from fastema._jit.memory import words
@@ -26,9 +27,22 @@ class Program(NamedTuple):
     alive: list[object]  # what the code points to
 
 
-def is_direct(storage: Storage, cuts: Cuts, dtype: np.dtype) -> bool:
+def is_direct(storage: Storage, cuts: Cuts, dtype: np.dtype = FLOAT64) -> bool:
     """Whether kernels for this dtype can use an array where it is."""
     return storage.dtype == dtype and storage.is_dense(2 if cuts.across else 1) and cuts.fold == 1
+
+
+def variant_for(operator: Operator, storages: Sequence[Storage], cuts: Cuts) -> Variant | None:
+    """The kernel of a lone stage that takes its arrays where they are, if there is one."""
+    source, target = storages[0], storages[-1]
+    if not operator.only or len(storages) > 2 or not is_direct(target, cuts, target.dtype):
+        return None
+    layout = DENSE if is_direct(source, cuts, source.dtype) else STRIDED
+    variant = Variant(source.dtype, target.dtype, layout)
+    # A rare kind of input is not worth a compilation until there is a lot of it.
+    worthwhile = cuts.threaded or (source.dtype.kind == "f" and layout is DENSE)
+    compiled = variant in kernels.variants(operator.only.stage, cuts.across)
+    return variant if worthwhile and compiled else None
 
 
 class _Assembler:
@@ -44,11 +58,7 @@ class _Assembler:
         self.alive: list[object] = [operator]
         self.tiles = self.steps = self.fields = self.operands = 0
 
-        dtypes = storages[0].dtype, storages[-1].dtype
-        dense = all(is_direct(storage, cuts, storage.dtype) for storage in storages)
-        alone = operator.only and operator.only.stage.memory_bound and len(storages) == 2
-        fits = alone and dense and dtypes in kernels.DIRECT_DTYPES
-        self.dtypes = dtypes if fits else (FLOAT64, FLOAT64)
+        self.variant = variant_for(operator, storages, cuts)
 
     def assemble(self) -> None:
         operator = self.operator
@@ -62,7 +72,7 @@ class _Assembler:
             source = signal.node, signal.index
             alone = source not in read and source not in self.places and not signal.delay
             unseen = self.margins[source] == Margin()
-            if alone and unseen and is_direct(self.storages[k], self.cuts, self.dtypes[1]):
+            if alone and unseen and (self.variant or is_direct(self.storages[k], self.cuts)):
                 self.places[source] = self._array(k)
                 read.add(source)
             else:
@@ -80,7 +90,7 @@ class _Assembler:
         return Operand(TILE, False, 0, 0, 0, self.tiles - 1, *self.margins[source])
 
     def _read(self, k: int) -> Operand:
-        if is_direct(self.storages[k], self.cuts, self.dtypes[0]):
+        if self.variant or is_direct(self.storages[k], self.cuts):
             return self._array(k)
         tile = self._tile((None, k))
         self._copy(k, tile, self.margins[None, k])
@@ -108,7 +118,7 @@ class _Assembler:
         for source in ((node, k) for k in range(stage.outputs)):
             self.places[source] = self.places.get(source) or self._tile(source)
             operands.append(self.places[source])
-        kernel = kernels.stage_address(stage, self.cuts.across, self.dtypes)
+        kernel = kernels.stage_address(stage, self.cuts.across, self.variant or Variant())
         settings = words(node.settings, stage.settings or float)
         self._step(kernel, settings, self.margins[node, 0], operands)
         self.fields += len(stage.fields)

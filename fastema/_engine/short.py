@@ -55,7 +55,7 @@ def _planned(
 ) -> Callable[[tuple[Array, Array]], object]:
     """A function of an (outer, rows, inner) input and an output in C order."""
     operator, bounds = request.operators(None, shape[1])[member], np.array([0, shape[1]])
-    if operator.lag or operator.skips_gaps or (operator.only and operator.only.stage.instead):
+    if operator.lag or operator.skips_gaps or operator.other_method(shape[1]):
         return lambda pair: compute(operator, Rows(pair[:1], bounds, None), pair[1:], bounds)
     result = _RESULT_DTYPES[dtype]
     dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))

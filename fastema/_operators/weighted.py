@@ -1,5 +1,6 @@
 """The weighted moving average: under linear weights, or under any."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from fastema._algorithms import convolution, fourier
@@ -15,11 +16,13 @@ from fastema._operators.sliding import RIGHT, complete, window_of
 from fastema._operators.windows import linear_mean, mean_over_rows
 
 
-def _by_fft(p: Taps, x: Array, out: Array) -> bool:
+def _by_fft(p: Taps, rows: int) -> Callable[[Array, Array], None] | None:
+    if not fourier.pays(p, rows):
+        return None
     back = len(p.weights) - 1
     trailing = p._replace(window=p.window._replace(back=back, ahead=0))
     direct, mean = alone(convolve, trailing, back), alone(mean_over_rows, complete(back + 1), back)
-    return fourier.convolve(p, x, out, direct, mean)
+    return lambda x, out: fourier.convolve(p, x, out, direct, mean)
 
 
 convolve = stage(

@@ -53,7 +53,7 @@ def sma(
     return mean(window_of(window, min_periods, center, closed), x)
 
 
-# Linear weights. Each sum comes with its moment: the sum of each term times its rows from the start.
+# Linear weights. Each sum comes with its moment: the sum of each term times its distance from the start.
 
 
 @inline
@@ -64,7 +64,7 @@ def _merge_moments(older: Summary, newer: Summary, distance: Operand) -> Summary
 @inline
 def _linear_mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
     scale = 2.0 / (extent.rows * (extent.rows + 1.0))
-    return round_to((summary[0] + summary[1]) * scale, newest, extent.ulps)
+    return round_to((summary[0] + extent.unit * summary[1]) * scale, newest, extent.ulps)
 
 
 @inline
@@ -82,8 +82,8 @@ def _merge_linear(older: Summary, newer: Summary, distance: Operand) -> Summary:
 @inline
 def _linear_ratio(summary: Summary, newest: Vector, extent: Extent) -> Vector:
     total, moment, count, count_moment = summary
-    weight = extent.oldest * count + count_moment
-    return _ratio(extent.oldest * total + moment, weight, count, newest, extent)
+    weight = extent.oldest * count + extent.unit * count_moment
+    return _ratio(extent.oldest * total + extent.unit * moment, weight, count, newest, extent)
 
 
 linear_mean = over_rows(
