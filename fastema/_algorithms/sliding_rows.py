@@ -1,10 +1,12 @@
 """An aggregate over a sliding window of rows, by the van Herk/Gil-Werman algorithm.
 
 The rows are cut into blocks nearly as long as the window. Each window is then a suffix of one block
-and a prefix of the next, so one pass backwards and one forwards give all windows, in O(1) a row.
+and a prefix of the next, so one pass backwards and one forwards give all windows, in O(1) a row. A
+short window needs no blocks: it is merged afresh for each row.
 
-With lanes along a series, each lane does that for every eighth row of the window. Three doublings
-then merge eight neighbouring lanes, and pick up the `window % 8` oldest rows on the way.
+With lanes along a series, each lane does that for its *share* of the window, which is every eighth
+row. Three doublings then merge eight neighbouring lanes, and pick up the `window % 8` oldest rows
+on the way.
 """
 
 import math
@@ -32,9 +34,10 @@ from fastema._simd.views import (
     store_inside,
 )
 
-_DIRECT = 5  # vectors in a lane's share, up to which they are merged afresh for each row
-_DIRECT_CHECKED = 3  # the same where each row costs more to lift
+_SHORT = 5  # vectors in a lane's share, up to which blocks cost more than they save
 _CHUNK = 64  # vectors between two looks for missing values, unless the window is longer
+
+Kernel = Callable[["Window", Block], None]
 
 
 class Window(NamedTuple):
@@ -48,10 +51,16 @@ def reach(p: Window) -> tuple[int, int]:
     return p.back, max(p.ahead, 0)
 
 
-def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Callable[..., None]:
+@inline
+def is_short(p: Window, rows: int) -> bool:
+    """For vectors of this many rows."""
+    return p.back + p.ahead + 1 < (_SHORT + 1) * rows
+
+
+def _pass(name: str, aggregate: Aggregate, checked: bool, short: bool) -> Callable[..., None]:
     """Make `slide`. Unless it is `checked`, each window must lie inside the inputs."""
     empty, lift, merge, finish = aggregate
-    most = _DIRECT_CHECKED if checked else _DIRECT
+    write = store if checked else store_inside
 
     @inline
     def summary(inputs: Views, row: int) -> Summary:
@@ -63,7 +72,7 @@ def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Calla
     ) -> Summary:
         """Halve the distance between the rows in each lane, to `apart`.
 
-        `oldest` is the row before all lanes' shares, and the window has `rest` more from there back.
+        `oldest` is the row before all shares, and the window has `rest` rows from there back.
         """
         lanes = merge(shifted(lanes, previous, apart), lanes, apart / LANES)
         if rest & apart:
@@ -73,62 +82,58 @@ def _pass(name: str, aggregate: Aggregate, checked: bool, direct: bool) -> Calla
     def slide(
         p: Window, inputs: Views, out: View, scratch: int, start: int, stop: int, span: int
     ) -> None:
+        """Write rows `start` to `stop`. Rows more than `span` away lie outside the data."""
         out_of_line()
         rows, nothing = height(out), filled_each(out, empty)
-        back, ahead = min(p.back, span), min(p.ahead, span)  # the rest lies outside the data
+        back, ahead = min(p.back, span), min(p.ahead, span)
         window = back + ahead + 1
         share, rest = window // rows, window % rows
         extent = Extent(window, p.back - back + 1, rows, p.least, share + 16)
 
-        few = direct or (checked and share <= most)
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
         while row < stop:
-            suffix, k = nothing, 0 if few else share - 1
-            while k > 0:
-                suffix = merge(summary(inputs, row + ahead - (share - k) * rows), suffix, 1.0)
-                k -= 1
-                push(scratch, k, suffix)
-
-            # The prefix starts half a step early, since a distance of 0 would make 0 * inf.
-            prefix, into_prefix = nothing, filled(out, 0.5)
-            to_prefix = filled(out, share - 1.5)
-            block_stop = stop if few else min(row + (share - 1) * rows, stop)
+            block_stop = stop
+            if not short:
+                suffix, k = nothing, share - 1
+                while k > 0:
+                    suffix = merge(summary(inputs, row + ahead - (share - k) * rows), suffix, 1.0)
+                    k -= 1
+                    push(scratch, k, suffix)
+                # The prefix starts half a step early, since a distance of 0 would make 0 * inf.
+                prefix, into_prefix, to_prefix = nothing, filled(out, 0.5), filled(out, share - 1.5)
+                block_stop = min(row + (share - 1) * rows, stop)
             while True:
-                prefetch(inputs, row + ahead)
+                newest = row + ahead
+                prefetch(inputs, newest)
                 if rows == 1:
                     prefetch(out, row)
-                values = load_each(inputs, row + ahead, checked)
-                if few:
-                    lanes = lift(*values) if share else nothing
-                    for back_by in range(1, most):  # a constant, so that it is unrolled
+                values = load_each(inputs, newest, checked)
+                lanes = lift(*values)
+                if short:
+                    for back_by in range(1, _SHORT):  # a constant, so that it is unrolled
                         if back_by >= share:
                             break
-                        older = summary(inputs, row + ahead - back_by * rows)
-                        lanes = merge(older, lanes, 1.0)
+                        lanes = merge(summary(inputs, newest - back_by * rows), lanes, 1.0)
                 else:
-                    prefix = merge(prefix, lift(*values), into_prefix)
+                    prefix = merge(prefix, lanes, into_prefix)
                     lanes = merge(pull(scratch, k, nothing), prefix, to_prefix)
                     k, into_prefix, to_prefix = k + 1, into_prefix + 1.0, to_prefix - 1.0
                 if rows > 1:
-                    oldest = row + ahead - share * rows
+                    oldest = newest - share * rows
                     if share:
                         lanes, eighths = double(lanes, eighths, 4, inputs, oldest, rest), lanes
-                    elif rest & 4:
-                        lanes = lift(*values)
+                    elif not rest & 4:
+                        lanes = nothing
                     lanes, quarters = double(lanes, quarters, 2, inputs, oldest, rest), lanes
                     lanes, halves = double(lanes, halves, 1, inputs, oldest, rest), lanes
                 if row >= start:
-                    result = finish(lanes, values[0], extent)
-                    if checked:
-                        store(out, row, result)
-                    else:
-                        store_inside(out, row, result)
+                    write(out, row, finish(lanes, values[0], extent))
                 row += rows
                 if row >= block_stop:
                     break
 
-    return inline(renamed(slide, f"{name} {checked} {direct}"))
+    return inline(renamed(slide, f"{name} {checked} {short}"))
 
 
 @inline
@@ -140,25 +145,26 @@ def _has_nan(view: View, start: int, stop: int) -> bool:
     return False
 
 
-def sliding_rows(
-    name: str, complete: Aggregate, present: Aggregate
-) -> Callable[[Window, Block], None]:
-    """Make the kernel for a statistic, from two aggregates.
+@inline
+def _common_rows(views: Views) -> tuple[int, int]:
+    first, end = views[0].first, views[0].end
+    for view in views:
+        first, end = max(first, view.first), min(end, view.end)
+    return first, end
+
+
+def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool) -> Kernel:
+    """Make the kernel for a statistic, for windows that are short or for the others.
 
     `present` leaves out missing values and counts the others. `complete` is quicker, and gives NaN
     for a window that lacks any value.
     """
-    directly, in_blocks = _pass(name, complete, False, True), _pass(name, complete, False, False)
-    carefully = _pass(name, present, True, False)
+    quickly, carefully = _pass(name, complete, False, short), _pass(name, present, True, short)
 
     def kernel(p: Window, block: Block) -> None:
         start, stop, scratch, _, inputs, (out,) = block
-        first, end = inputs[0].first, inputs[0].end
-        for view in inputs:
-            first, end = max(first, view.first), min(end, view.end)
-        rows, window = height(out), p.back + p.ahead + 1
-        span = max(end, stop) - min(first, start)
-        direct = min(p.back, span) + min(p.ahead, span) + 1 < (_DIRECT + 1) * rows
+        rows, window, (first, end) = height(out), p.back + p.ahead + 1, _common_rows(inputs)
+        span = max(max(end, stop) - min(first, start), 2 * rows)
         chunk = max(_CHUNK, 2 * (window // rows - 1)) * rows
 
         # Rows `low` to `high` have all of their window inside the inputs.
@@ -167,7 +173,7 @@ def sliding_rows(
         tolerant, gaps = p.least < window, False  # whether windows with gaps have results
         while start < stop:
             inside = low <= start <= high - rows
-            limit = min(start + chunk, stop if inside or start >= low else min(low, stop))
+            limit = min(start + chunk, stop if start >= low else min(low, stop))
             if inside:
                 limit = min(limit, high) if tolerant else high
                 limit -= (limit - start) % rows
@@ -178,13 +184,9 @@ def sliding_rows(
                 carefully(p, inputs, out, scratch, start, limit, span)
                 gaps = gaps and inside and _has_nan(inputs[0], start + p.ahead, limit + p.ahead)
             else:
-                if direct:
-                    directly(p, inputs, out, scratch, start, limit, span)
-                else:
-                    in_blocks(p, inputs, out, scratch, start, limit, span)
+                quickly(p, inputs, out, scratch, start, limit, span)
                 gaps = tolerant and _has_nan(out, start, limit)
-                if gaps:
-                    continue  # do these rows again
+                limit = start if gaps else limit  # then these rows are done again
             start = limit
 
     return kernel

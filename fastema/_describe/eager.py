@@ -11,10 +11,10 @@ from numba.extending import overload, typeof_impl
 
 from fastema._data.arrays import Array
 from fastema._describe.stages import SCRATCH_MARGIN, Block, Stage, earlier
-from fastema._jit.compile import OPTIONS, jitable, renamed
-from fastema._jit.primitives import out_of_line
+from fastema._jit.compile import OPTIONS, inline, jitable, renamed
+from fastema._jit.primitives import keep_loops
 from fastema._simd.vectors import ALONG, SINGLE, VectorType
-from fastema._simd.views import filled_each, views_of
+from fastema._simd.views import filled_each, height, views_of
 
 
 def as_compiled(function: Callable[..., object], choose: Callable[..., object]) -> None:
@@ -44,19 +44,27 @@ def _allocator(count: int) -> Callable[[int], tuple[Array, ...]]:
     return jitable(lambda rows: others(rows) + (np.empty(rows),))  # noqa: RUF005
 
 
+@inline
+def _never(p: object, rows: int) -> bool:
+    return False
+
+
 def _runner(stage: Stage) -> Callable[..., object]:
     kernel, initial, reach, vectors = stage.kernel, stage.initial, stage.reach, stage.scratch
     lanes, allocate = VectorType(ALONG if stage.along else SINGLE), _allocator(stage.outputs)
+    applies, special = stage.special or (_never, kernel)
     has_settings, has_state, single = bool(stage.settings), bool(stage.state), stage.outputs == 1
 
     def fill(p: object, inputs: tuple[Array], outputs: tuple[Array], scratch: Array) -> None:
         """Views do not keep their arrays alive, but the caller of this function does."""
-        out_of_line()
+        keep_loops()
         sources, targets = views_of(inputs, 0, lanes), views_of(outputs, 0, lanes)
         address = np.int64(scratch.ctypes.data)
         block = Block(0, len(outputs[0]), address, sources[0], sources, targets)
         if has_state:
             kernel(p, filled_each(targets[0], initial(p)), block)  # type: ignore[misc]
+        elif applies(p, height(targets[0])):
+            special(p, block)
         else:
             kernel(p, block)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S")
 
-SCRATCH_MARGIN = 16  # rows beyond a stage's reach, for whole vectors at both ends
+SCRATCH_MARGIN = 48  # rows beyond a stage's reach, for whole vectors at both ends
 
 
 class Block(NamedTuple):
@@ -73,6 +73,10 @@ class Stage(Generic[S]):
     state: type | None = None
     inputs: int = 1
     outputs: int = 1
+
+    # With no state: a kernel for some settings, and the test for those: `applies(p, the rows in a vector)`. Only
+    # the one that a call needs is compiled.
+    special: tuple[Callable[[S, int], bool], Callable[..., object]] | None = None
 
     # What it reads. `reach` and `initial` must be callable from kernels.
     reach: Callable[[S], tuple[int, int]] = _no_reach  # rows before and after a result's own

@@ -19,7 +19,7 @@ from fastema._engine.blocks import (
 )
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, ADDRESSES, WORD, allocate, claim, free, read, word, write
-from fastema._jit.primitives import out_of_line
+from fastema._jit.primitives import keep_loops
 
 
 class _Task(NamedTuple):
@@ -126,7 +126,7 @@ def _run_task(
 
 
 def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> None:
-    out_of_line()
+    keep_loops()
     plan, steps = read(word(arguments, CODE), Plan)
     states = plan.fields * plan.batch * plan.fold * WORD
     memory = allocate(workspace(plan, rows, 1).end + states)

@@ -15,7 +15,7 @@ from fastema._describe.stages import STAGES, Block, Stage
 from fastema._engine.transposition import Spread, gather, scatter
 from fastema._jit.compile import BUILDERS, build
 from fastema._jit.memory import read, record_type
-from fastema._jit.primitives import out_of_line
+from fastema._jit.primitives import keep_loops
 from fastema._simd.access import DENSE, SHARED, STRIDED, Layout, ViewType
 from fastema._simd.vectors import ACROSS, ALONG, SINGLE, Direction
 from fastema._simd.views import load_state, store_state
@@ -51,16 +51,17 @@ def direction_for(stage: Stage, across: bool) -> Direction:
     return ACROSS if across else ALONG if stage.along else SINGLE
 
 
-def _entry(stage: Stage, frame: types.Type) -> Callable[[int, int], None]:
-    kernel, settings, state = stage.kernel, record_type(stage.settings or float), stage.state
+def _entry(stage: Stage, special: bool, frame: types.Type) -> Callable[[int, int], None]:
+    kernel = stage.special[1] if stage.special and special else stage.kernel
+    settings, state = record_type(stage.settings or float), stage.state
 
     def stateless(settings_address: int, frame_address: int) -> None:
-        out_of_line()
+        keep_loops()
         (_, block), _ = read(frame_address, frame)
         kernel(read(settings_address, settings)[0], block)
 
     def stateful(settings_address: int, frame_address: int) -> None:
-        out_of_line()
+        keep_loops()
         (memory, block), _ = read(frame_address, frame)
         p = read(settings_address, settings)[0]
         store_state(memory, kernel(p, load_state(memory, state), block))  # type: ignore[arg-type]
@@ -69,7 +70,9 @@ def _entry(stage: Stage, frame: types.Type) -> Callable[[int, int], None]:
 
 
 @functools.cache
-def address_of(stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...]) -> int:
+def address_of(
+    stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...], special: bool = False
+) -> int:
     """Compile `kernel(settings, frame)`, where `frame` holds the state's view and a `Block`."""
     direction = inputs[0].direction
     across = direction is ACROSS
@@ -78,17 +81,17 @@ def address_of(stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewTy
     members = [types.int64] * 3 + [times, types.Tuple(inputs), types.Tuple(outputs)]
     frame = types.Tuple([state, types.NamedTuple(members, Block)])
     options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
-    variant = stage.name, inputs, outputs
-    entry = _entry(stage, frame)
+    variant = stage.name, special, inputs, outputs
+    entry = _entry(stage, special, frame)
     addresses = types.int64, types.int64
     return build(entry, *addresses, variant=variant, cached=stage.ours, **options).address
 
 
-def stage_address(stage: Stage, across: bool, variant: Variant) -> int:
+def stage_address(stage: Stage, across: bool, variant: Variant, special: bool) -> int:
     direction = direction_for(stage, across)
     source = view_type(variant.source, direction, variant.layout)
     target = view_type(variant.target, direction)
-    return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs)
+    return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs, special)
 
 
 def copier_address(array: ViewType, across: bool, inward: bool) -> int:
@@ -102,7 +105,10 @@ def copier_address(array: ViewType, across: bool, inward: bool) -> int:
 def _all_kernels() -> Iterator[int]:
     for stage, across in itertools.product(STAGES, (False, True)):
         if stage not in (GATHER, SCATTER):
-            yield from (stage_address(stage, across, one) for one in variants(stage, across))
+            for variant, special in itertools.product(
+                variants(stage, across), {False, bool(stage.special)}
+            ):
+                yield stage_address(stage, across, variant, special)
     for dtype in FLOAT64, FLOAT32, *INTEGERS:
         for inward in (True, False) if dtype.kind == "f" else (True,):
             yield copier_address(view_type(dtype, ACROSS), True, inward)

@@ -15,7 +15,7 @@ from fastema._engine.carry import Carry
 from fastema._engine.short import line_program, longest_line
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, WORD, read, word, write
-from fastema._jit.primitives import out_of_line
+from fastema._jit.primitives import keep_loops
 
 _WIDEST = 2**16  # the longest history for which a line sets room aside
 
@@ -38,7 +38,7 @@ def _move(source: int, target: int, count: int) -> None:
 
 @inline
 def _take(address: int, x: int, out: int, rows: int) -> None:
-    out_of_line()
+    keep_loops()
     line, rest = read(address, _Head)
     space, arguments = read(rest, Workspace)
     plan, steps = read(word(arguments, CODE), Plan)

@@ -118,7 +118,9 @@ class _Assembler:
         for source in ((node, k) for k in range(stage.outputs)):
             self.places[source] = self.places.get(source) or self._tile(source)
             operands.append(self.places[source])
-        kernel = kernels.stage_address(stage, self.cuts.across, self.variant or Variant())
+        rows = LANES if kernels.direction_for(stage, self.cuts.across) is ALONG else 1
+        special = bool(stage.special and stage.special[0](node.settings, rows))
+        kernel = kernels.stage_address(stage, self.cuts.across, self.variant or Variant(), special)
         settings = words(node.settings, stage.settings or float)
         self._step(kernel, settings, self.margins[node, 0], operands)
         self.fields += len(stage.fields)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -56,6 +57,9 @@ class _HelperLibrary(JITCodeLibrary):
     function that inlines it. That is half of the time that a kernel takes to compile.
     """
 
+    def _optimize_functions(self, module: object) -> None:
+        pass
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -107,13 +111,21 @@ def renamed(function: F, name: str) -> F:
 
 
 @contextlib.contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """Kernels are made of LLVM instructions, so they must compile under NUMBA_DISABLE_JIT too."""
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+def _compiling() -> Iterator[None]:
+    """Kernels are made of LLVM instructions, so they must compile under NUMBA_DISABLE_JIT too.
+
+    The compiler makes millions of objects, and searching them for garbage would take a tenth of
+    its time.
+    """
+    disabled, collecting = numba.config.DISABLE_JIT, gc.isenabled()
     try:
+        numba.config.DISABLE_JIT = False
+        gc.disable()
         yield
     finally:
         numba.config.DISABLE_JIT = disabled
+        if collecting:
+            gc.enable()
 
 
 class Compiled(NamedTuple):
@@ -134,7 +146,7 @@ def build(
     """
     label = f"{function.__module__} {function.__qualname__} {variant} {arguments} {options}"
     options = {"nogil": True, "no_cfunc_wrapper": True, **options}
-    with global_compiler_lock, _jit_enabled():
+    with global_compiler_lock, _compiling():
         dispatcher = numba.njit(**OPTIONS, **options)(renamed(function, label))
         if cached:
             dispatcher._cache = cache.Entry(label, dispatcher.targetctx)

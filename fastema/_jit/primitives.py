@@ -77,3 +77,10 @@ def out_of_line(e: Emitter) -> None:
     """Keep this function out of its callers, so that its loops have the registers to themselves."""
     e.ir.function.attributes.discard("alwaysinline")
     e.ir.function.attributes.add("noinline")
+
+
+@primitive(types.none)
+def keep_loops(e: Emitter) -> None:
+    """The same, and keep LLVM from unrolling its loops, which are short or vectorised already."""
+    out_of_line(e)  # type: ignore[call-arg]
+    e.ir.function.attributes.add("optsize")

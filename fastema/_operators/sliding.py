@@ -54,8 +54,9 @@ def complete(rows: int) -> Window:
 
 def over_rows(name: str, complete: Aggregate, present: Aggregate, **needs: object) -> Stage:
     """The stage that slides a statistic over a `Window`."""
-    describe = stage(name, reach=sliding_rows.reach, scratch=len(present.empty), **needs)
-    return describe(sliding_rows.sliding_rows(name, complete, present))
+    short, long = (sliding_rows.sliding_rows(name, complete, present, s) for s in (True, False))
+    needs |= {"reach": sliding_rows.reach, "scratch": len(present.empty)}
+    return stage(name, special=(sliding_rows.is_short, inline(short)), **needs)(long)
 
 
 def over_time(name: str, present: Aggregate, inputs: int = 1) -> Stage:

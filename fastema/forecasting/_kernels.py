@@ -15,7 +15,7 @@ from fastema._data.arrays import Array
 from fastema._describe.stages import Block
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, claim
-from fastema._jit.primitives import out_of_line
+from fastema._jit.primitives import keep_loops
 from fastema._operators.exponential import Start, decay_of
 from fastema._operators.smoothing import rates
 from fastema._simd.scans import cumulative_sum
@@ -75,7 +75,7 @@ def _try_alphas(
     rule: tuple[bool, bool, bool],
     out: Array,
 ) -> None:
-    out_of_line()
+    keep_loops()
     adjust, seeded, ignore_na = rule
     scratch, task = np.empty(_BLOCK), claim(counter)
     while task >= 0:
