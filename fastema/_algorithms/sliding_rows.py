@@ -162,7 +162,7 @@ def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool
     quickly, carefully = _pass(name, complete, False, short), _pass(name, present, True, short)
 
     def kernel(p: Window, block: Block) -> None:
-        start, stop, scratch, _, inputs, (out,) = block
+        start, stop, scratch, _, _, inputs, (out,) = block
         rows, window, (first, end) = height(out), p.back + p.ahead + 1, _common_rows(inputs)
         span = max(max(end, stop) - min(first, start), 2 * rows)
         chunk = max(_CHUNK, 2 * (window // rows - 1)) * rows

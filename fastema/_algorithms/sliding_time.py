@@ -55,7 +55,7 @@ def _bits(value: float) -> np.uint64:
 @inline
 def _difference(floats: bool, times: View, later: int, earlier: int) -> np.uint64:
     """The time between two rows, in a form that can be compared with `_farthest`."""
-    a, b = get(times, later, 0), get(times, earlier, 0)
+    a, b = get(times, later), get(times, earlier)
     return _bits(abs(a - b)) if floats else _bits(a) - _bits(b)
 
 
@@ -95,7 +95,7 @@ def sliding_time(aggregate: Aggregate) -> Callable[[Period, Block], None]:
     @inline
     def slide(floats: bool, p: Period, block: Block) -> None:
         inputs, (out,), times, scratch = block.inputs, block.outputs, block.times, block.scratch
-        low, back = block.start, _farthest(floats, p, p.back, get(times, block.start, 0), -1.0)
+        low, back = block.start, _farthest(floats, p, p.back, get(times, block.start), -1.0)
         while low > 0 and _difference(floats, times, block.start, low - 1) <= back:
             low -= 1
 
@@ -103,7 +103,7 @@ def sliding_time(aggregate: Aggregate) -> Callable[[Period, Block], None]:
         high = split = low
         prefix = nothing = filled_each(out, empty)
         for row in range(block.start, block.stop):
-            now = get(times, row, 0)
+            now = get(times, row)
             back, ahead = (
                 _farthest(floats, p, p.back, now, -1.0),
                 _farthest(floats, p, p.ahead, now, 1.0),

@@ -30,6 +30,7 @@ class Block(NamedTuple):
     start: int
     stop: int
     scratch: int  # an address, for `push` and `pull`
+    bounds: int  # the address of the bounds of its key and the next ones, for the engine's use
     times: View  # the ticks' bits, for a stage that declares `duration` or `fades`
     inputs: Views
     outputs: Views

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
 
     lanes: int
     fold: int
+    by_key: int
     batch: int
     piece: int
     warm_up: int
@@ -86,6 +87,7 @@ class Bundle(NamedTuple):
     outer: int
     inner: int
     width: int
+    bounds: int  # the address of its key's
     origin: int  # that first row, in the inputs
     rows: int
     out_origin: int  # where its result would go, in the outputs
@@ -109,7 +111,7 @@ def _row_bytes(plan: Plan) -> int:
 def workspace(plan: Plan, rows: int, address: int) -> Workspace:
     """Lay out the memory for series of up to `rows` rows. From address 1, `end` is its size."""
     frame = _aligned(address)
-    scratch = _aligned(frame + 3 * WORD + (plan.operands + 2) * _VIEW)
+    scratch = _aligned(frame + 4 * WORD + (plan.operands + 2) * _VIEW)
     scratch_rows = min(plan.reach, 2 * rows) + SCRATCH_MARGIN
     tiles = _aligned(scratch + plan.scratch * scratch_rows * _row_bytes(plan))
 
@@ -135,7 +137,9 @@ def walk(
             step, code = read(code, Step)
             state = at.state + step.field * at.state_stride, at.state_stride, at.width, 0, 0
             low, high = max(start - step.before, lowest), min(block_stop + step.after, at.rows)
-            frame = write(write(write(space.frame, state), (low, high, space.scratch)), times)
+            frame = write(
+                write(write(space.frame, state), (low, high, space.scratch, at.bounds)), times
+            )
             for _ in range(step.operands):
                 operand, code = read(code, Operand)
                 if operand.array == TILE:

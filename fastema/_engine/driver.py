@@ -63,22 +63,26 @@ def _run_band(
     key, outer = divmod(matrix, plan.outers)
     done = 0
     while done < task.count:
-        origin, rows = _extent(word(arguments, BOUNDS), key, task.rows)
+        bounds = word(arguments, BOUNDS)
+        origin, rows = _extent(bounds, key, task.rows)
         out_origin, out_rows = _extent(word(arguments, OUT_BOUNDS), key, task.out_rows)
+        neighbours = task.count - done if plan.by_key else plan.inners - inner
+        series = min(plan.lanes, task.count - done, neighbours)
+        for other in range(key + 1, key + series if plan.by_key else 0):
+            rows = out_rows = max(rows, _extent(bounds, other, 0)[1])  # the rest are padded
 
         # Row r's result goes to row r - shift. The last rows of a lag wait for a later call.
         shift, waiting = rows - out_rows - plan.lag, max(plan.lag, 0)
         begin, limit = max(rows - out_rows - waiting, 0), rows - waiting
         out_first = max(begin + task.offset, shift)
-        out_end = max(
-            min(begin + task.offset + plan.fold * min(plan.piece, rows), limit), out_first
-        )
+        piece_end = begin + task.offset + plan.fold * min(plan.piece, rows)
+        out_end = max(min(piece_end, limit), out_first)
 
-        series = min(plan.lanes, plan.inners - inner, task.count - done)
         bundle = Bundle(
             outer=outer,
             inner=inner,
             width=series * plan.fold,
+            bounds=bounds + key * WORD,
             origin=origin,
             rows=rows,
             out_origin=out_origin - shift,
@@ -90,10 +94,10 @@ def _run_band(
         walk(plan, steps, arguments, space, bundle, begin + start, min(begin + stop, limit))
 
         done, inner = done + series, inner + series
-        if inner == plan.inners:
+        if inner >= plan.inners:
             inner, outer = 0, outer + 1
         if outer == plan.outers:
-            outer, key = 0, key + 1
+            outer, key = 0, key + (series if plan.by_key else 1)
 
 
 @inline

@@ -112,6 +112,7 @@ def job_for(
     keys: int = 1,
     carried: bool = False,
     timed: tuple[int, int] | None = None,
+    short_keys: bool = False,
 ) -> Job:
     """The job for inputs of this shape, given each array's dtype and strides.
 
@@ -137,6 +138,7 @@ def job_for(
         forgets=operator.forgets + fading,
         cost=operator.cost,
         timed=timed is not None,
+        short_keys=short_keys,
         bounded=not operator.durations,
     )
     return Job(operator, problem, plain, carried)

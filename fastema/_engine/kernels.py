@@ -78,7 +78,7 @@ def address_of(
     across = direction is ACROSS
     state = view_type(FLOAT64, direction, DENSE if across else SHARED)
     times = view_type(FLOAT64, direction, SHARED if across else DENSE)
-    members = [types.int64] * 3 + [times, types.Tuple(inputs), types.Tuple(outputs)]
+    members = [types.int64] * 4 + [times, types.Tuple(inputs), types.Tuple(outputs)]
     frame = types.Tuple([state, types.NamedTuple(members, Block)])
     options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
     variant = stage.name, special, inputs, outputs

@@ -54,7 +54,7 @@ def _take(address: int, x: int, out: int, rows: int) -> None:
         (x, joined, rows, np.int64(0)),
     ):
         write(arguments + ARRAYS * WORD, (source, out))
-        bundle = Bundle(0, 0, 1, 0, stop, -shift, start, stop, line.state, WORD)
+        bundle = Bundle(0, 0, 1, 0, 0, stop, -shift, start, stop, line.state, WORD)
         walk(plan, steps, arguments, space, bundle, start, stop)
     if rows > joined:
         _move(x + (rows - joined) * WORD, line.recent, joined)

@@ -39,6 +39,7 @@ class Problem(NamedTuple):
     cost: int
     timed: bool = False
     bounded: bool = True  # whether the kernels read no more than `reach` rows
+    short_keys: bool = False  # whether there are many, all short, which may be padded
     gaps: bool = False  # whether there are missing values that call for folding
 
     @property
@@ -60,11 +61,17 @@ class Cuts(NamedTuple):
     piece: int = ENDLESS
     warm_up: int = 0  # rows before a later piece from which its state is guessed
     band: int = ENDLESS
+    by_key: bool = False  # whether neighbouring series are those of consecutive keys
     threaded: bool = False  # whether there is work for several threads
 
     @property
     def across(self) -> bool:
         return self.lanes * self.fold > 1
+
+    @property
+    def transposed(self) -> bool:
+        """Whether neighbouring lanes come from one column."""
+        return self.fold > 1 or self.by_key
 
 
 def round_up(value: float, unit: int) -> int:
@@ -153,10 +160,19 @@ def cut(problem: Problem) -> Cuts:
     if problem.gaps:
         problem = problem._replace(forgets=tuning.WARM_UP_OVER_GAPS * problem.forgets)
         return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up_rows(problem))
+    if problem.short_keys:
+        return Cuts(lanes=LANES, by_key=True, batch=batch_series(problem, problem.rows, LANES))
     stacked = has_many_short_series(problem)
     lanes = LANES if stacked or has_adjacent_columns(problem) else 1
     piece = piece_rows(problem)
     batch = batch_series(problem, piece, lanes)
     piece = piece if piece < problem.rows else ENDLESS
-    band, threaded = band_rows(problem, lanes), task_values(problem) < problem.values
-    return Cuts(lanes, 1, stacked, batch, piece, warm_up_rows(problem), band, threaded)
+    return Cuts(
+        lanes=lanes,
+        stacked=stacked,
+        batch=batch,
+        piece=piece,
+        warm_up=warm_up_rows(problem),
+        band=band_rows(problem, lanes),
+        threaded=task_values(problem) < problem.values,
+    )

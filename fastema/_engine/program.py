@@ -29,7 +29,9 @@ class Program(NamedTuple):
 
 def is_direct(storage: Storage, cuts: Cuts, dtype: np.dtype = FLOAT64) -> bool:
     """Whether kernels for this dtype can use an array where it is."""
-    return storage.dtype == dtype and storage.is_dense(2 if cuts.across else 1) and cuts.fold == 1
+    return (
+        storage.dtype == dtype and storage.is_dense(2 if cuts.across else 1) and not cuts.transposed
+    )
 
 
 def variant_for(operator: Operator, storages: Sequence[Storage], cuts: Cuts) -> Variant | None:
@@ -99,15 +101,16 @@ class _Assembler:
     def _copy(self, k: int, tile: Operand, margin: Margin) -> None:
         """Copy input k into a tile, or a tile to output k."""
         storage, cuts, inward = self.storages[k], self.cuts, k < self.operator.inputs
-        if cuts.lanes > 1 and storage.is_dense(2):
+        if cuts.across and not cuts.transposed and storage.is_dense(2):
             view = kernels.view_type(storage.dtype, ACROSS)
         else:
             view = kernels.view_type(
                 storage.dtype, ALONG, DENSE if storage.is_dense(1) else STRIDED
             )
         _, row_stride, inner_stride = storage.strides
-        folded = cuts.fold > 1
-        spread = Spread(cuts.piece * row_stride, cuts.piece) if folded else Spread(inner_stride, 0)
+        spread = Spread(inner_stride, by_key=cuts.by_key)
+        if cuts.fold > 1:
+            spread = Spread(cuts.piece * row_stride, skew=cuts.piece)
         operands = [self._array(k), tile] if inward else [tile, self._array(k)]
         kernel = kernels.copier_address(view, cuts.across, inward)
         self._step(kernel, words(spread, Spread), margin, operands)
@@ -157,6 +160,7 @@ def assemble(
         series=keys * outers * inners,
         lanes=cuts.lanes,
         fold=cuts.fold,
+        by_key=cuts.by_key,
         batch=cuts.batch,
         piece=cuts.piece,
         warm_up=cuts.warm_up,
@@ -166,7 +170,7 @@ def assemble(
         fields=len(operator.fields),
         own_states=own_states,
         reach=reach,
-        scratch=max((node.stage.scratch for node in operator.nodes), default=0),
+        scratch=max([1, *(node.stage.scratch for node in operator.nodes)]),
         tiles=assembler.tiles,
         margin=max(map(sum, assembler.margins.values())),
         operands=assembler.operands,

@@ -34,6 +34,14 @@ def _in_rows(operator: Operator, rows: Rows, times: Times) -> tuple[int, int]:
     return window, rows_within(operator.fades, times) if operator.fades else 0
 
 
+def _has_short_keys(operator: Operator, rows: Rows, out: Array) -> bool:
+    """Whether eight keys at a time can be padded to one length, as lanes across, and should be."""
+    if rows.keys < tuning.SHORT_SERIES or rows.series > 1 or rows.times:
+        return False
+    in_step = not (operator.lag or operator.reach.after) and out.shape == rows.inputs[0].shape
+    return in_step and bool(rows.lengths.max() <= tuning.SHORT_SERIES)
+
+
 def _readable(x: Array) -> Array:
     """A window over a duration may reach any distance, so it cannot read its rows from a tile."""
     if x.shape[2] >= tuning.LEAST_COLUMNS:
@@ -70,5 +78,6 @@ def run(
         rows.keys,
         state is not None,
         times and _in_rows(operator, rows, times),
+        state is None and _has_short_keys(operator, rows, outputs[0]),
     )
     return job.run(arrays, bounds, times and times.ticks, state)

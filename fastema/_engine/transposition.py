@@ -1,59 +1,76 @@
-"""Kernels that turn rows which lie together into lanes across a tile, and back."""
+"""Kernels that turn eight series, whose rows lie together, into lanes across a tile, and back.
 
-import math
+The view along the first series stands for all eight.
+"""
+
 from typing import NamedTuple
 
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
+from fastema._jit.memory import word
 from fastema._simd.vectors import LANES
-from fastema._simd.views import View, get, put, transpose
+from fastema._simd.views import (
+    View,
+    load_masked,
+    moved,
+    offsets,
+    pull,
+    push,
+    store_masked,
+    transpose,
+)
 
 
 class Spread(NamedTuple):
-    """Where the lanes of a view along one series lie, when it stands for eight."""
+    """Where the series lie."""
 
-    apart: int  # bytes from lane to lane
-    skew: int  # if the lanes are stretches of that one series: rows from lane to lane
+    apart: int = 0  # bytes from one to the next
+    skew: int = 0  # if they are stretches of one series: rows from one to the next
+    by_key: bool = False  # whether instead they are the rows of consecutive keys
+
+
+@inline
+def _lane(p: Spread, block: Block, view: View, lane: int) -> View:
+    if lane >= view.width:
+        return moved(view, view.origin, 0, 0)
+    if p.by_key:
+        start, stop = word(block.bounds, lane), word(block.bounds, lane + 1)
+        origin = view.origin + (start - word(block.bounds, 0)) * view.stride
+        return moved(view, origin, 0, stop - start)
+    skew = lane * p.skew
+    return moved(view, view.origin + lane * p.apart, view.first - skew, view.end - skew)
 
 
 @inline
 def _is_whole(p: Spread, view: View, row: int) -> bool:
-    """Whether eight rows from `row` on exist in all eight lanes."""
-    last_row = row + (LANES - 1) * (p.skew + 1)
-    return view.width == LANES and view.first <= row and last_row < view.end
-
-
-@inline
-def _has(p: Spread, view: View, row: int, lane: int) -> bool:
-    return view.first <= row + lane * p.skew < view.end
+    """Whether all eight series are evenly spaced, and have the eight rows from `row` on."""
+    even = view.width == LANES and not p.by_key
+    return even and view.first <= row and row + LANES + (LANES - 1) * p.skew <= view.end
 
 
 @inline
 def gather(p: Spread, block: Block) -> None:
-    """Turn eight series, whose rows lie together, into lanes across a tile."""
     (x,), (tile,) = block.inputs, block.outputs
-    for start in range(block.start, block.stop, LANES):
-        row = max(min(start, block.stop - LANES), block.start)  # the last rows overlap the others
-        if row + LANES <= block.stop and _is_whole(p, x, row):
+    square = moved(tile, block.scratch, 0, LANES)
+    for row in range(block.start, block.stop, LANES):  # a tile has room for the last rows
+        if _is_whole(p, x, row):
             transpose(x, row, p.apart, tile, row, tile.stride)
-            continue
-        for row in range(start, min(start + LANES, block.stop)):
-            for lane in range(x.width):
-                value = get(x, row, lane * p.apart) if _has(p, x, row, lane) else math.nan
-                put(tile, row, 8 * lane, value)
+        else:
+            for lane in range(LANES):
+                push(block.scratch, lane, (load_masked(_lane(p, block, x, lane), row),))
+            transpose(square, 0, tile.stride, tile, row, tile.stride)
 
 
 @inline
 def scatter(p: Spread, block: Block) -> None:
-    """Undo `gather`."""
     (tile,), (out,) = block.inputs, block.outputs
-    first = max(block.start, out.first)
-    for start in range(first, block.stop, LANES):
-        row = max(min(start, block.stop - LANES), first)
+    square = moved(tile, block.scratch, 0, LANES)
+    for row in range(max(block.start, out.first), block.stop, LANES):
         if row + LANES <= block.stop and _is_whole(p, out, row):
             transpose(tile, row, tile.stride, out, row, p.apart)
-            continue
-        for row in range(start, min(start + LANES, block.stop)):
+        else:
+            transpose(tile, row, tile.stride, square, 0, tile.stride)
             for lane in range(out.width):
-                if _has(p, out, row, lane):
-                    put(out, row, lane * p.apart, get(tile, row, 8 * lane))
+                view = _lane(p, block, out, lane)
+                view = moved(view, view.origin, view.first, min(view.end, block.stop))
+                store_masked(view, row, pull(block.scratch, lane, (offsets(out),))[0])

@@ -78,25 +78,25 @@ class Access:
     def store(self, row: ir.Value, value: ir.Value) -> None:
         self._write(row, self._narrowed(value))
 
-    def checked_load(self, row: ir.Value, trusted: ir.Value = cgutils.false_bit) -> ir.Value:
-        def edge() -> ir.Value:
-            missing = self.e.floats(math.nan)
-            if self.height == 1:
-                return missing
-            inside = self._rows_inside(row)
-            return self.e.ir.select(inside, self._widened(self._read(row, inside)), missing)
+    def masked_load(self, row: ir.Value) -> ir.Value:
+        """A vector that lies at least in part outside the view."""
+        missing = self.e.floats(math.nan)
+        if self.height == 1:
+            return missing
+        inside = self._rows_inside(row)
+        return self.e.ir.select(inside, self._widened(self._read(row, inside)), missing)
 
+    def masked_store(self, row: ir.Value, value: ir.Value) -> None:
+        if self.height > 1:
+            self._write(row, self._narrowed(value), self._rows_inside(row))
+
+    def checked_load(self, row: ir.Value, trusted: ir.Value = cgutils.false_bit) -> ir.Value:
         inside = self.e.ir.or_(trusted, self._is_inside(row))
-        return self._branch(inside, lambda: self.load(row), edge)
+        return self._branch(inside, lambda: self.load(row), lambda: self.masked_load(row))
 
     def checked_store(self, row: ir.Value, value: ir.Value) -> None:
-        raw = self._narrowed(value)
-
-        def edge() -> None:
-            if self.height > 1:
-                self._write(row, raw, self._rows_inside(row))
-
-        self._branch(self._is_inside(row), lambda: self._write(row, raw), edge)
+        inside = self._is_inside(row)
+        self._branch(inside, lambda: self.store(row, value), lambda: self.masked_store(row, value))
 
     def prefetch(self, row: ir.Value, ahead: int) -> None:
         pointer = self.e.ir.gep(self.pointer(row, ir.IntType(8)), [I64(ahead)])

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from fastema._jit.primitives import I64, primitive
-from fastema._simd.access import Access, ViewType
+from fastema._simd.access import FIELDS, Access, ViewType
 from fastema._simd.vectors import LANES, Lanes, Mask, Operand, Vector, VectorType, mask, vector
 
 S = TypeVar("S", bound=tuple[Vector, ...])
@@ -90,21 +90,29 @@ def prefetch(e: Lanes, view: View | Views, row: int) -> None:
 
 
 @primitive(types.float64, Lanes)
-def get(e: Lanes, view: View, row: int, offset: int) -> float:
-    """The one value that lies `offset` bytes after the start of a row. Unchecked."""
+def get(e: Lanes, view: View, row: int) -> float:
+    """The first value of a row that lies inside a float64 view."""
     access = Access(e, e.types[0], view)
-    address = e.ir.add(e.ir.ptrtoint(access.pointer(row, I64), I64), offset)
-    value = e.ir.load(e.pointer(address, access.element))
-    return e.context.cast(e.ir, value, access.dtype, types.float64)
+    return e.ir.load(access.pointer(row, access.element))
+
+
+@primitive(vector, Lanes)
+def load_masked(e: Lanes, view: View, row: int) -> Vector:
+    """`load` with no branch, for rows that are often at an edge."""
+    return Access(e, e.types[0], view).masked_load(row)
 
 
 @primitive(types.none, Lanes)
-def put(e: Lanes, view: View, row: int, offset: int, value: float) -> None:
-    """Write where `get` reads."""
-    access = Access(e, e.types[0], view)
-    address = e.ir.add(e.ir.ptrtoint(access.pointer(row, I64), I64), offset)
-    value = e.context.cast(e.ir, value, types.float64, access.dtype)
-    e.ir.store(value, e.pointer(address, access.element))
+def store_masked(e: Lanes, view: View, row: int, value: Vector) -> None:
+    Access(e, e.types[0], view).masked_store(row, value)
+
+
+@primitive(lambda view, *_: view, Lanes)
+def moved(e: Lanes, view: View, origin: int, first: int, end: int) -> View:
+    """A view like this one, of other rows."""
+    for name, value in ("origin", origin), ("first", first), ("end", end):
+        view = e.ir.insert_value(view, value, FIELDS.index(name))
+    return view
 
 
 @primitive(types.none, Lanes)

@@ -90,7 +90,7 @@ def _try_alphas(
                 stop = min(start + _BLOCK, rows)
                 space = out[origin + start : origin + stop] if out.size else scratch[: stop - start]
                 (means,) = views_of((space,), start, _ALONG)
-                state = over_rows(p, state, Block(start, stop, 0, actual, (actual,), (means,)))
+                state = over_rows(p, state, Block(start, stop, 0, 0, actual, (actual,), (means,)))
                 for row in range(start, stop, LANES):
                     sums = _add(sums, load(actual, row + 1), load(means, row), scale)
             _report(scores[trial], sums)
