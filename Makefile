@@ -11,16 +11,17 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
-# The containers' tests on the oldest versions that pyproject.toml allows, with a cache of their own.
+# The tests of containers and interfaces, on the oldest versions that pyproject.toml allows, with a cache of their own.
 test-oldest:
 	$(MAKE) VENV=.venv-oldest .venv-oldest/.oldest
 	NUMBA_CACHE_DIR=.venv-oldest/cache $(subst $(VENV),.venv-oldest,$(BIN))/python -m pytest -n 2 \
-		tests/containers $(ARGS)
+		tests/containers tests/interfaces $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check . benchmarks/gate
 	$(BIN)/ruff format --check . benchmarks/gate
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict

@@ -1,4 +1,4 @@
-"""The averages as their formulas read, in 60-digit decimal arithmetic, with their error bounds.
+"""The operators as their formulas read, in 60-digit decimal arithmetic, with their error bounds.
 
 Each function takes one series and returns the results and the most that each may be off by.
 Nothing here is shared with the package.
@@ -48,25 +48,42 @@ def wma(x, window=None, *, weights=None, min_periods=None, center=False, rows=No
         return finish(map(at, range(len(x)) if rows is None else rows))
 
 
-def sma(x, window, **options):
-    return wma(x, weights=[1] * window, **options)
+def members(i, window, times, center, closed):
+    """Whether row j is in row i's window. Rows are like times 0, 1, 2, ..., but for the centre."""
+    if times is None:
+        ahead = (window - 1) // 2 if center else 0
+        low, high, offset = ahead - window, ahead, lambda j: j - i
+    else:
+        low, high = (-window / 2, window / 2) if center else (-window, 0)
+
+        def offset(j):
+            return times[j] - times[i]
+
+    def has(j):
+        after = low < offset(j) or (low == offset(j) and closed in ("left", "both"))
+        before = offset(j) < high or (offset(j) == high and closed in ("right", "both"))
+        return after and before and (center or j <= i)
+
+    return has
 
 
-def sma_timed(x, window, times, *, min_periods=1, center=False, closed="right"):
+def vwma(x, volume, window, *, times=None, min_periods=None, center=False, closed="right"):
     """`times` are ascending numbers."""
-    x, results = exact(x), []
-    low, high = (-window / 2, window / 2) if center else (-window, 0)
-    for i, now in enumerate(times):
-        pairs = [
-            (Decimal(1), x[j])
-            for j, t in enumerate(times)
-            if (low < t - now or (low == t - now and closed in ("left", "both")))
-            and (t - now < high or (t - now == high and closed in ("right", "both")))
-            and (center or j <= i)
-        ]
+    x, volume, results = exact(x), exact(volume), []
+    least = (window if times is None else 1) if min_periods is None else min_periods
+    for i in range(len(x)):
+        near = range(len(x)) if times else range(max(i - window, 0), min(i + window, len(x)))
+        rows = filter(members(i, window, times, center, closed), near)
+        pairs = [(volume[j], x[j]) for j in rows if volume[j] is not None]
         with decimal.localcontext(EXACT):
-            results.append(mean(pairs, min_periods, len(pairs)))
+            results.append(mean(pairs, least, len(pairs)))
     return finish(results)
+
+
+def sma(x, window, *, times=None, closed="right", **options):
+    if times is None and closed == "right":
+        return wma(x, weights=[1] * window, **options)
+    return vwma(x, [1] * len(x), window, times=times, closed=closed, **options)
 
 
 def rates(span=None, alpha=None, decay=None, com=None, halflife=None):
@@ -99,7 +116,11 @@ def _ema(x, alpha, decay, adjust, init, seed, ignore_na, least):
         yield value if len(seen) >= max(least, seed, 1) else Decimal("nan")
 
 
-def ema(x, span=None, *, adjust=None, init=None, ignore_na=False, min_periods=1, **smoothing):
+def ema(
+    x, span=None, *, adjust=None, init=None, ignore_na=False, min_periods=1, times=None, **smoothing
+):
+    if times is not None:
+        return _ema_timed(x, smoothing["halflife"], times, adjust is not False, min_periods)
     with decimal.localcontext(EXACT):
         alpha, decay, n = rates(span, **smoothing)
         adjust = init is None if adjust is None else adjust
@@ -114,7 +135,7 @@ def ema(x, span=None, *, adjust=None, init=None, ignore_na=False, min_periods=1,
         return finish((v, s * factor) for v, s in zip(values, scales, strict=True))
 
 
-def ema_timed(x, halflife, times, *, adjust=True, min_periods=1):
+def _ema_timed(x, halflife, times, adjust, min_periods):
     """`times` are ascending numbers."""
     results, value, scale, weight, last, count = [], 0, 0, 0, None, 0
     with decimal.localcontext(EXACT):
@@ -128,6 +149,101 @@ def ema_timed(x, halflife, times, *, adjust=True, min_periods=1):
                 weight, last, count = old + new, now, count + 1
             results.append((value, float(scale) * 1e-12) if count >= min_periods else UNDEFINED)
     return finish(results)
+
+
+# The chart family. A *track* is a list of (value, size) or None, where the size is the same formula
+# on magnitudes, which rounding errors are in proportion to.
+
+
+def _chart(formula, skips_gaps=False):
+    def oracle(x, window, **options):
+        with decimal.localcontext(EXACT):
+            track = [None if v is None else (v, abs(v)) for v in exact(x)]
+            results = formula([*filter(None, track)] if skips_gaps else track, window, **options)
+        if skips_gaps:
+            seen = np.cumsum([pair is not None for pair in track])
+            results = [results[count - 1] if count else None for count in seen]
+        factor = Decimal("1e-12") * max(window, 10)
+        return finish(UNDEFINED if r is None else (r[0], r[1] * factor) for r in results)
+
+    return oracle
+
+
+def _mix(*terms):
+    """Σ weight × pair, or None if any is."""
+    if any(pair is None for _, pair in terms):
+        return None
+    return sum(w * pair[0] for w, pair in terms), sum(abs(w) * pair[1] for w, pair in terms)
+
+
+def _filtered(track, weights):
+    n, total = len(weights), sum(weights)
+    windows = (track[i + 1 - n : i + 1] if i + 1 >= n else [None] * n for i in range(len(track)))
+    return [
+        _mix(*zip((Decimal(w) / total for w in weights), rows, strict=True)) for rows in windows
+    ]
+
+
+def _seeded(track, n, alpha=None):
+    """The EMA from the mean of the first n values, of a track that lacks only its first ones."""
+    alpha, results = alpha or 2 / Decimal(n + 1), []
+    for pair, seed in zip(track, _filtered(track, [1] * n), strict=True):
+        last = results[-1] if results else None
+        results.append(seed if last is None else _mix((1 - alpha, last), (alpha, pair)))
+    return results
+
+
+def _cascade(track, n, *gains):
+    stages = [track]
+    for _ in gains:
+        stages.append(_seeded(stages[-1], n))
+    return [_mix(*zip(gains, row, strict=True)) for row in zip(*stages[1:], strict=True)]
+
+
+def _t3(track, n, vfactor=0.7):
+    v = Decimal(vfactor)
+    return _cascade(
+        track, n, 0, 0, (1 + v) ** 3, -3 * v * (1 + v) ** 2, 3 * v**2 * (1 + v), -(v**3)
+    )
+
+
+def _zlema(track, n):
+    earlier = [None] * ((n - 1) // 2) + track
+    return _seeded([_mix((2, a), (-1, b)) for a, b in zip(track, earlier, strict=False)], n)
+
+
+def _hma(track, n):
+    fast, slow = _filtered(track, range(1, max(n // 2, 1) + 1)), _filtered(track, range(1, n + 1))
+    ahead = [_mix((2, a), (-1, b)) for a, b in zip(fast, slow, strict=True)]
+    return _filtered(ahead, range(1, math.isqrt(n) + 1))
+
+
+def _alma(track, n, sigma=6, offset=0.85):
+    distances = [(k - math.floor(offset * (n - 1))) * Decimal(sigma) / n for k in range(n)]
+    return _filtered(track, [(-(d**2) / 2).exp() for d in distances])
+
+
+def _kama(track, n, fast=2, slow=30):
+    if n == 1:
+        return track
+    x, results = [value for value, _ in track], [None] * min(n, len(track))
+    fast, slow = 2 / Decimal(fast + 1), 2 / Decimal(slow + 1)
+    for t in range(n, len(x)):
+        path = sum(abs(x[k] - x[k - 1]) for k in range(t - n + 1, t + 1))
+        alpha = ((abs(x[t] - x[t - n]) / path if path else 1) * (fast - slow) + slow) ** 2
+        results.append(_mix((1 - alpha, results[-1] or track[t - 1]), (alpha, track[t])))
+    return results
+
+
+rma = _chart(lambda track, n: _seeded(track, n, 1 / Decimal(n)), skips_gaps=True)
+dema = _chart(lambda track, n: _cascade(track, n, 2, -1), skips_gaps=True)
+tema = _chart(lambda track, n: _cascade(track, n, 3, -3, 1), skips_gaps=True)
+t3 = _chart(_t3, skips_gaps=True)
+zlema = _chart(_zlema, skips_gaps=True)
+kama = _chart(_kama, skips_gaps=True)
+trima = _chart(lambda track, n: _filtered(track, [min(k + 1, n - k) for k in range(n)]))
+hma = _chart(_hma)
+alma = _chart(_alma)
 
 
 def check(got, expected):

@@ -3,6 +3,7 @@
 Commit 8504896 wrote those of format 1, each with the results that it went on to give.
 """
 
+import json
 import pickle
 from pathlib import Path
 
@@ -36,3 +37,16 @@ def test_shadows(case):
         for variables in case["steps"]:
             average.apply(variables)
         np.testing.assert_allclose(average.average("w"), case["expected"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((Path(__file__).parent / "saved/stream_format_1.json").read_text())
+)
+def test_streams_through_json(case):
+    """Each state was saved after all rows but the last two. Never regenerate this file."""
+    name, options, x, columns = case["average"], case["options"], case["x"], case["columns"]
+    stream = getattr(fe.stream, name.upper())(**options)
+    stream.load_state_dict(case["state"])
+    got = stream.update(x[-2:], **{key: column[-2:] for key, column in columns.items()})
+    np.testing.assert_allclose(got, getattr(fe, name)(x, **options, **columns)[-2:], rtol=1e-13)
+    assert np.isfinite(got).all()

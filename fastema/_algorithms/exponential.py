@@ -83,9 +83,9 @@ def weight_floor(p: Decay) -> float:
 
 
 @inline
-def initial(p: Decay) -> State:
+def initial(p: Decay) -> tuple[float, ...]:
     mean, weight = (p.init, 1.0) if p.init == p.init else (0.0, weight_floor(p))
-    return State(mean, weight, p.init, 0.0, 0.0)  # type: ignore[arg-type]
+    return mean, weight, p.init, 0.0, 0.0
 
 
 @inline

@@ -4,7 +4,7 @@ Once it is known how many values came before a chunk and how long ago the last o
 that leaves the chunk is an affine function of the mean that enters. So there are two scans:
 
 1. `_count` counts each chunk's values, and `_add_counts` adds those up.
-2. `_respond` finds each chunk's function by running the kernel, and `_advance` applies them in turn.
+2. `_respond` finds each chunk's function by running the kernel; `_advance` applies them in turn.
 
 Arrays that describe series have the shape (..., keys, series).
 """

@@ -7,6 +7,7 @@ empty.
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +31,10 @@ class Edge(NamedTuple):
 
     @classmethod
     def of(cls, ticks: Ticks, closed: bool) -> "Edge":
-        farthest = math.floor(ticks.count) if closed else math.ceil(ticks.count) - 1
-        return cls(float(min(ticks.count, 10**308)), np.uint64(min(farthest, 2**64 - 1)), closed)
+        farthest = math.floor(ticks.length) if closed else math.ceil(ticks.length) - 1
+        return cls(
+            float(min(ticks.length, Fraction(10**308))), np.uint64(min(farthest, 2**64 - 1)), closed
+        )
 
 
 class Period(NamedTuple):
@@ -63,8 +66,8 @@ def _difference(floats: bool, times: View, later: int, earlier: int) -> np.uint6
 def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> np.uint64:
     """The largest difference from `time`, back (-1) or ahead (1), that lies in its window.
 
-    Float times that differ from the edge by their own rounding lie on it. Two rounded times are less
-    than an ulp off together. A grid such as `start + k * step` is rounded twice, and gets that
+    Float times that differ from the edge by their own rounding lie on it. Two rounded times are
+    less than an ulp off together. A grid such as `start + k * step` is rounded twice, and gets that
     allowance too while it is nothing beside the window. Coarser floats may well be exact, and then
     differences a whole ulp apart must not be confused.
     """
@@ -81,7 +84,7 @@ def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> n
 @inline
 def _is_reached(
     floats: bool, p: Period, times: View, row: int, other: int, ahead: np.uint64
-) -> bool:
+) -> bool | np.bool_:
     """Whether the window of `row` reaches as far forward as row `other`."""
     if other <= row:
         return p.end != BEFORE_TIME or _difference(floats, times, row, other) != 0

@@ -1,4 +1,4 @@
-"""The adapter for Dask objects that go with data in memory. `_interfaces.dask` has the lazy work."""
+"""The adapter for Dask objects that go with data in memory. `_interfaces.dask` does the rest."""
 
 from dask.base import DaskMethodsMixin
 

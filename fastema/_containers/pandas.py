@@ -217,7 +217,7 @@ class _Unwrapped(Unwrapped):
         return pd.DataFrame(results, *map(_own, axes))
 
 
-def unwrap(x: object, arguments: Arguments, timed: bool) -> Unwrapped:
+def unwrap(x: Labelled, arguments: Arguments, timed: bool) -> Unwrapped:
     if not isinstance(x, pd.Series | pd.DataFrame):
         return Unwrapped(numbers(x, "x"), arguments)
     named, by, times, further = arguments
@@ -253,10 +253,10 @@ def unwrap(x: object, arguments: Arguments, timed: bool) -> Unwrapped:
     levels = [name for name in index.names if name is not None]
     names = ColumnNames(dict.fromkeys(columns + levels), fetch, check)
     arguments = names.resolved(arguments, len(index))
-    if columns and names.used:
-        x = x.iloc[:, [k for k, name in enumerate(columns) if name not in names.used]]
-    matched = {name: _matched(name, value, x, axis) for name, value in arguments.further.items()}
-    return _Unwrapped(x, arguments._replace(further=matched))
+    kept = [k for k, name in enumerate(columns) if name not in names.used]
+    data: Labelled = x.iloc[:, kept] if len(kept) < len(columns) else x
+    matched = {name: _matched(name, value, data, axis) for name, value in arguments.further.items()}
+    return _Unwrapped(data, arguments._replace(further=matched))
 
 
 def _matched(name: str, value: object, x: Labelled, axis: int) -> object:

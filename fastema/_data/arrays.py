@@ -10,7 +10,10 @@ import numpy as np
 
 Array: TypeAlias = np.ndarray
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
+
+PLACED = 2**15  # values, from which it pays to choose where a result lies
 
 
 def is_missing(value: object) -> bool:
@@ -107,7 +110,7 @@ def allocate(size: int, dtype: np.dtype, source: Array) -> Array:
     allocated one after the other tend to do just that, which can double a kernel's time. So a
     large result starts a little before its source, counted in those bits, and on a cache line.
     """
-    if size < 2**15:
+    if size < PLACED:
         return np.empty(size, dtype)
     space = np.empty(size + 4096 // dtype.itemsize, dtype)
     first = ((source.ctypes.data & -64) - 1024 - space.ctypes.data) % 4096 // dtype.itemsize

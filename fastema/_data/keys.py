@@ -81,7 +81,7 @@ def in_pieces(number: Callable[[C], tuple[Array, Array]], column: C) -> Keys:
     if count < 2 or len(number(column[:_SAMPLE])[1]) > 0.9 * _SAMPLE:
         return Keys(*number(column))
     cuts = [slice(len(column) * k // count, len(column) * (k + 1) // count) for k in range(count)]
-    pieces = [(np.empty(0), np.empty(0))] * count
+    pieces: list[tuple[Array, Array]] = [(np.empty(0), np.empty(0))] * count
     _threads.each(lambda k: pieces.__setitem__(k, number(column[cuts[k]])), count)
     merged, labels = _hashed(np.concatenate([labels for _, labels in pieces]))
     tables = np.split(merged, np.cumsum([len(labels) for _, labels in pieces]))

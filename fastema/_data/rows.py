@@ -22,7 +22,7 @@ def bounds_of(lengths: Array) -> Array:
 
 
 class Rows(NamedTuple):
-    """Key k has rows `bounds[k]` to `bounds[k + 1]`, in time order. Any before those have no key."""
+    """Key k has rows `bounds[k]` to `bounds[k + 1]`, in time order. Earlier rows have no key."""
 
     inputs: tuple[Array, ...]  # each of shape (outer, rows, inner)
     bounds: Array

@@ -20,15 +20,10 @@ class Held(NamedTuple):
     last: Vector
 
 
-@inline
-def _nothing_held(p: object) -> Held:
-    return Held(math.nan)  # type: ignore[arg-type]
-
-
 @stage(
     "hold",
     inputs=2,
-    initial=_nothing_held,
+    initial=inline(lambda _: (math.nan,)),
     repeats=lambda _: True,
     cost=lambda _: 0,
     forgets=lambda _: 1,

@@ -4,12 +4,12 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from fractions import Fraction
 from numbers import Number
 from types import NoneType
-from typing import Annotated, ParamSpec, TypeVar, get_args, get_origin
+from typing import Annotated, ParamSpec, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
@@ -34,6 +34,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 LAG = Whole(-np.inf)
+USUAL_ROWS = 16**5  # the length of series that an operator is traced for, unless they are longer
 
 # Not tensors, which can change, nor tuples, where (1, True) would pass for (1, 1).
 _IMMUTABLE = (NoneType, Number, np.bool_, str, bytes, range, timedelta)
@@ -163,7 +164,7 @@ def _swept(name: str, parameter: Parameter, given: object) -> tuple[tuple[object
 
 
 def or_over_time(
-    over_rows: Callable[P, R], over_time: Callable[..., R], kind: type
+    over_rows: Callable[P, R], over_time: Callable[..., object], kind: type
 ) -> Callable[P, R]:
     """A function that is `over_time` if an argument is of this `kind`, and else `over_rows`.
 
@@ -172,7 +173,7 @@ def or_over_time(
 
     def either(*args: P.args, **kwargs: P.kwargs) -> R:
         timed = any(isinstance(argument, kind) for argument in args)
-        return (over_time if timed else over_rows)(*args, **kwargs)
+        return cast(R, over_time(*args, **kwargs)) if timed else over_rows(*args, **kwargs)
 
     def compiled(*args: object) -> R:
         return over_rows(*args)  # type: ignore[call-arg, arg-type]
@@ -204,9 +205,12 @@ class Request:
     starts: Starts | None = None
     output: int | None = None  # the only one of several outputs that is wanted
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Request, tuple(getattr(self, field.name) for field in fields(self))
+
     def operators(self, clock: Clock | None = None, rows: int = 0) -> tuple[Operator, ...]:
         """The operators for times on this clock, and series of at most this many rows."""
-        longest = 1 << max(-(-rows.bit_length() // 4) * 4, 20)  # few sizes, so few tracings
+        longest = max(16 ** -(-rows.bit_length() // 4), USUAL_ROWS)  # few sizes, so few tracings
         settled = self.definition, self.lag, self.output, clock, longest
         return tuple(_traced(*settled, member) for member in self.members)
 
@@ -216,7 +220,7 @@ class Request:
         several = self.definition.outputs or len(self.definition.inputs) > 1
         return not (self.timed or self.starts or several)
 
-    @property
+    @functools.cached_property
     def samples(self) -> tuple[Operator, ...]:
         """The operators, on some clock that suits them if they need one."""
         seconds = Fraction(1) if is_duration(self.values[0]) else None

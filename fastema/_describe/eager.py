@@ -12,6 +12,7 @@ from numba.extending import overload, typeof_impl
 from fastema._data.arrays import Array
 from fastema._describe.stages import SCRATCH_MARGIN, Block, Stage, earlier
 from fastema._jit.compile import OPTIONS, inline, jitable, renamed
+from fastema._jit.memory import as_int
 from fastema._jit.primitives import keep_loops
 from fastema._simd.vectors import ALONG, SINGLE, VectorType
 from fastema._simd.views import filled_each, height, views_of
@@ -52,17 +53,20 @@ def _never(p: object, rows: int) -> bool:
 def _runner(stage: Stage) -> Callable[..., object]:
     kernel, initial, reach, vectors = stage.kernel, stage.initial, stage.reach, stage.scratch
     lanes, allocate = VectorType(ALONG if stage.along else SINGLE), _allocator(stage.outputs)
+    state = stage.state
     applies, special = stage.special or (_never, kernel)
     has_settings, has_state, single = bool(stage.settings), bool(stage.state), stage.outputs == 1
 
-    def fill(p: object, inputs: tuple[Array], outputs: tuple[Array], scratch: Array) -> None:
+    def fill(
+        p: object, inputs: tuple[Array, ...], outputs: tuple[Array, ...], scratch: Array
+    ) -> None:
         """Views do not keep their arrays alive, but the caller of this function does."""
         keep_loops()
         sources, targets = views_of(inputs, 0, lanes), views_of(outputs, 0, lanes)
-        address = np.int64(scratch.ctypes.data)
+        address = as_int(scratch.ctypes.data)
         block = Block(0, len(outputs[0]), address, 0, sources[0], sources, targets)
         if has_state:
-            kernel(p, filled_each(targets[0], initial(p)), block)  # type: ignore[misc]
+            kernel(p, state(*filled_each(targets[0], initial(p))), block)  # type: ignore[misc]
         elif applies(p, height(targets[0])):
             special(p, block)
         else:

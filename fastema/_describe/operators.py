@@ -31,7 +31,7 @@ class Reach(NamedTuple):
     ticks: float | None  # beyond those, if the window is a duration
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return self.rows + self.lagged
 
     @classmethod
@@ -88,7 +88,7 @@ class Operator:
 
     def margins(self, slack: int) -> dict[Source, Margin]:
         """The margin of each signal, if each window starts `slack` rows early."""
-        margins = {(None, k): Margin() for k in range(self.inputs)}
+        margins: dict[Source, Margin] = {(None, k): Margin() for k in range(self.inputs)}
         margins |= {(n, k): Margin() for n in self.nodes for k in range(n.stage.outputs)}
 
         def need(signal: Signal, before: int, after: int) -> None:
@@ -164,7 +164,7 @@ class Operator:
     def forgets(self) -> float:
         """The rows after which it has usually forgotten its state.
 
-        Stages in a row forget at the same time, and each holds on to the others' past only a little.
+        Stages in a row forget side by side, so each further one adds only a little.
         """
         *others, longest = sorted([0, *(n.stage.forgets(n.settings) for n in self.stateful)])
         return longest + sum(others) / 8

@@ -181,7 +181,7 @@ class Numbers(Parameter):
 class Ticks(NamedTuple):
     """A duration, as an operator over times gets it."""
 
-    count: Fraction
+    length: Fraction
     clock: Clock
 
 

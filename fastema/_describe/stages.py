@@ -75,8 +75,8 @@ class Stage(Generic[S]):
     inputs: int = 1
     outputs: int = 1
 
-    # With no state: a kernel for some settings, and the test for those: `applies(p, the rows in a vector)`. Only
-    # the one that a call needs is compiled.
+    # With no state: a kernel for some settings, and the test for those, which is
+    # `applies(p, the rows in a vector)`. Only the kernel that a call needs is compiled.
     special: tuple[Callable[[S, int], bool], Callable[..., object]] | None = None
 
     # What it reads. `reach` and `initial` must be callable from kernels.

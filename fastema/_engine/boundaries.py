@@ -6,14 +6,14 @@ from numba import types
 
 from fastema._data.arrays import FLOAT32, FLOAT64, Array
 from fastema._jit.compile import Compiled, build, builder
-from fastema._jit.memory import ADDRESS, WORD, read
+from fastema._jit.memory import ADDRESS, WORD, as_int, read
 
 
 def _first_wrong_guess(boundaries: int, size: int, piece: int, pieces: int) -> int:
     for k in range(piece, pieces):
         for place in range(2 * k * size, (2 * k + 1) * size):
-            guess, _ = read(np.int64(boundaries) + place * WORD, types.float64)
-            true, _ = read(np.int64(boundaries) + (place - size) * WORD, types.float64)
+            guess, _ = read(as_int(boundaries) + place * WORD, types.float64)
+            true, _ = read(as_int(boundaries) + (place - size) * WORD, types.float64)
             close = abs(guess - true) < 1e-13 * abs(true) + 1e-305
             if not (close or guess == true or (guess != guess and true != true)):
                 return k
@@ -44,7 +44,8 @@ def _repeat(x: Array, out: Array, piece: int) -> None:
 def repeater(dtype: np.dtype, out_dtype: np.dtype) -> Compiled:
     """Compile `repeat(x, out, piece)`, for pieces that start at row 1.
 
-    Missing rows at a piece's start get the last result of the piece before, which a good guess may still miss by an ulp.
+    Missing rows at a piece's start get the last result of the piece before, which a good guess
+    may still miss by an ulp.
     """
     x, out = (types.Array(numba.from_dtype(kind), 3, "A") for kind in (dtype, out_dtype))
     return build(_repeat, x.copy(readonly=True), out, types.int64, _nrt=False)

@@ -83,7 +83,7 @@ def _without_gaps(rows: Rows, reach: Reach) -> Rows:
 def tail(rows: Rows, reach: Reach, skips_gaps: bool = False) -> Rows:
     """Each key's last rows: at least those that later results read."""
     rows = _without_gaps(rows, reach) if skips_gaps else rows
-    counts, ends = np.minimum(rows.lengths, reach.count), rows.bounds[1:]
+    counts, ends = np.minimum(rows.lengths, reach.total), rows.bounds[1:]
     if rows.times is not None and reach.ticks is not None:
         anchors = np.maximum(ends - max(reach.lagged, 1), rows.bounds[:-1])
         counts = np.maximum(counts, _near(rows, rows.times, anchors, reach.ticks, before=True))
@@ -92,7 +92,7 @@ def tail(rows: Rows, reach: Reach, skips_gaps: bool = False) -> Rows:
 
 def head(rows: Rows, reach: Reach) -> Rows:
     """Each key's first rows: at least those that earlier results read."""
-    counts, starts = np.minimum(rows.lengths, reach.count), rows.bounds[:-1]
+    counts, starts = np.minimum(rows.lengths, reach.total), rows.bounds[:-1]
     if rows.times is not None and reach.ticks is not None:
         anchors = np.minimum(starts + max(reach.lagged, 1), rows.bounds[1:]) - 1
         counts = np.maximum(counts, _near(rows, rows.times, anchors, reach.ticks, before=False))

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from numba import types
 
 from fastema._engine.blocks import (
@@ -18,13 +17,24 @@ from fastema._engine.blocks import (
     workspace,
 )
 from fastema._jit.compile import Compiled, build, builder, inline
-from fastema._jit.memory import ADDRESS, ADDRESSES, WORD, allocate, claim, free, read, word, write
+from fastema._jit.memory import (
+    ADDRESS,
+    ADDRESSES,
+    WORD,
+    allocate,
+    as_int,
+    claim,
+    free,
+    read,
+    word,
+    write,
+)
 from fastema._jit.primitives import keep_loops
 
 
 class _Task(NamedTuple):
     low: int  # its first series
-    count: int
+    series: int
     offset: int  # of its piece, from the first row to compute
     rows: int  # of the inputs, for all keys
     out_rows: int
@@ -62,12 +72,12 @@ def _run_band(
     matrix, inner = divmod(task.low, plan.inners)
     key, outer = divmod(matrix, plan.outers)
     done = 0
-    while done < task.count:
+    while done < task.series:
         bounds = word(arguments, BOUNDS)
         origin, rows = _extent(bounds, key, task.rows)
         out_origin, out_rows = _extent(word(arguments, OUT_BOUNDS), key, task.out_rows)
-        neighbours = task.count - done if plan.by_key else plan.inners - inner
-        series = min(plan.lanes, task.count - done, neighbours)
+        neighbours = task.series - done if plan.by_key else plan.inners - inner
+        series = min(plan.lanes, task.series - done, neighbours)
         for other in range(key + 1, key + series if plan.by_key else 0):
             rows = out_rows = max(rows, _extent(bounds, other, 0)[1])  # the rest are padded
 
@@ -89,7 +99,7 @@ def _run_band(
             out_first=out_first,
             out_end=out_end,
             state=space.end + done * WORD,
-            state_stride=task.count * plan.fold * WORD,
+            state_stride=task.series * plan.fold * WORD,
         )
         walk(plan, steps, arguments, space, bundle, begin + start, min(begin + stop, limit))
 
@@ -109,7 +119,7 @@ def _run_task(
     task = _Task(low, min(plan.batch, plan.series - low), piece * plan.piece, rows, out_rows)
 
     # The task's state has a column for each series, or if it is folded for each piece.
-    columns, state_size = task.count * plan.fold, plan.fields * plan.series
+    columns, state_size = task.series * plan.fold, plan.fields * plan.series
     state = _States(space.end, columns, 1)
     entering = _States(word(arguments, ENTERING), 1, 0)
     if plan.own_states:
@@ -118,7 +128,7 @@ def _run_task(
     band = task.offset - plan.warm_up if folded else max(task.offset - plan.warm_up, 0)
     for phase in range(2):  # the warm-up, then the piece itself
         if phase == 0 or piece == 0:  # a series' first piece starts from the true state
-            _copy(entering, state, plan.fields, task.count if phase else columns)
+            _copy(entering, state, plan.fields, task.series if phase else columns)
         limit = min(task.offset + phase * plan.piece, rows)
         while band < limit:
             _run_band(plan, steps, arguments, space, task, band, min(band + plan.band, limit))
@@ -137,10 +147,10 @@ def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> None:
     if not memory:
         raise MemoryError
     space = workspace(plan, rows, memory)
-    shared = np.int64(counter) != 0
+    shared = as_int(counter) != 0
     task = claim(counter) if shared else 0
     while task >= 0:
-        _run_task(plan, steps, np.int64(arguments), space, task, rows, out_rows)
+        _run_task(plan, steps, as_int(arguments), space, task, rows, out_rows)
         task = claim(counter) if shared else -1
     free(memory)
 

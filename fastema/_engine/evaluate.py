@@ -50,7 +50,7 @@ def starts_of(request: Request, shape: tuple[int, ...], axis: int) -> Array | No
     return np.expand_dims(starts.values, axis)
 
 
-def each_member(fill: Callable[[int], None], count: int, size: int) -> None:
+def each_member(fill: Callable[[int], object], count: int, size: int) -> None:
     """Fill `count` results of `size` values, side by side if each is too small to share out."""
     if size < tuning.THREADED_WORK <= size * count:
         _threads.each(fill, count)

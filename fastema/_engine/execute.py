@@ -64,8 +64,8 @@ def advance(operator: Operator, rows: Rows, carry: Carry) -> Array:
 def _is_long(operator: Operator, rows: Rows) -> bool:
     """Whether it pays to do the ends of a batch apart, rather than copy it all to join others."""
     plain = rows.keys == 1 and not (rows.bounds[0] or operator.durations or operator.skips_gaps)
-    ends = operator.history.count + operator.lookahead.count
-    overlaps = operator.stateful and operator.lookahead.count  # the parts would share rows
+    ends = operator.history.total + operator.lookahead.total
+    overlaps = operator.stateful and operator.lookahead.total  # the parts would share rows
     return plain and not overlaps and _WORTH_SPLITTING * ends < rows.bounds[1]
 
 
@@ -74,7 +74,7 @@ def _look_ahead(
 ) -> None:
     if _is_long(operator, rows):
         _continue(operator, rows, outputs, carry)
-        history, ahead = operator.history.count, operator.lookahead.count
+        history, ahead = operator.history.total, operator.lookahead.total
         cut = rows.bounds[1] - ahead
         carry, rows = Carry(carry.state, rows.span(cut - history, cut)), rows.span(cut, cut + ahead)
         outputs = tuple(out[:, cut:] for out in outputs)
@@ -88,13 +88,13 @@ def _look_ahead(
 
 def _continue(operator: Operator, rows: Rows, outputs: tuple[Array, ...], carry: Carry) -> Carry:
     history = operator.history
-    if history.count and _is_long(operator, rows):
+    if history.total and _is_long(operator, rows):
         # Only the first rows need the carry's. The others find their history where they are.
-        first = history.count + operator.lookahead.count
+        first = history.total + operator.lookahead.total
         begun = _continue(
             operator, rows.span(0, first), tuple(o[:, :first] for o in outputs), carry
         )
-        others = tuple(out[:, history.count :] for out in outputs)
+        others = tuple(out[:, history.total :] for out in outputs)
         after = compute(operator, rows, others, np.array([0, others[0].shape[1]]), begun.state)
     else:
         bounds, rows = rows.bounds, carry.recent.followed_by(rows)

@@ -20,7 +20,8 @@ from fastema._simd.access import DENSE, SHARED, STRIDED, Layout, ViewType
 from fastema._simd.vectors import ACROSS, ALONG, SINGLE, Direction
 from fastema._simd.views import load_state, store_state
 
-GATHER, SCATTER = Stage(gather, "gather", Spread), Stage(scatter, "scatter", Spread)
+GATHER: Stage[Spread] = Stage(gather, "gather", Spread)
+SCATTER: Stage[Spread] = Stage(scatter, "scatter", Spread)
 
 
 class Variant(NamedTuple):
@@ -40,7 +41,7 @@ def variants(stage: Stage, across: bool) -> list[Variant]:
     return dense if across or rereads else [*dense, Variant(layout=STRIDED)]
 
 
-INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+INTEGERS: list[np.dtype] = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 
 
 def view_type(dtype: np.dtype, direction: Direction, layout: Layout = DENSE) -> ViewType:

@@ -1,4 +1,4 @@
-"""The carry of one float64 series, laid out so that compiled code takes in values at little cost."""
+"""The carry of one float64 series, laid out for compiled code to take in values cheaply."""
 
 import functools
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from fastema._engine.blocks import ARRAYS, CODE, Bundle, Plan, Workspace, walk, 
 from fastema._engine.carry import Carry
 from fastema._engine.short import line_program, longest_line
 from fastema._jit.compile import Compiled, build, builder, inline
-from fastema._jit.memory import ADDRESS, WORD, read, word, write
+from fastema._jit.memory import ADDRESS, WORD, as_int, read, word, write
 from fastema._jit.primitives import keep_loops
 
 _WIDEST = 2**16  # the longest history for which a line sets room aside
@@ -23,7 +23,7 @@ _WIDEST = 2**16  # the longest history for which a line sets room aside
 class _Head(NamedTuple):
     """The first words of a line's memory. The driver's arguments follow."""
 
-    count: int  # of recent rows. There is room for twice the history, so that they seldom move
+    rows: int  # the recent ones. There is room for twice the history, so that they seldom move
     history: int
     recent: int  # addresses
     state: int
@@ -44,14 +44,14 @@ def _take(address: int, x: int, out: int, rows: int) -> None:
     plan, steps = read(word(arguments, CODE), Plan)
 
     # The first rows join the recent ones. The others find their history where they are.
-    count, joined = line.count, min(rows, line.history)
+    count, joined = line.rows, min(rows, line.history)
     if count + joined > 2 * line.history:
         _move(line.recent + (count - line.history) * WORD, line.recent, line.history)
         count = line.history
     _move(x, line.recent + count * WORD, joined)
     for source, start, stop, shift in (
         (line.recent, count, count + joined, count),
-        (x, joined, rows, np.int64(0)),
+        (x, joined, rows, as_int(0)),
     ):
         write(arguments + ARRAYS * WORD, (source, out))
         bundle = Bundle(0, 0, 1, 0, 0, stop, -shift, start, stop, line.state, WORD)
@@ -70,7 +70,7 @@ def _push(address: int, value: float) -> float:
 
 
 def _extend(address: int, x: int, out: int, rows: int) -> None:
-    _take(address, np.int64(x), np.int64(out), rows)
+    _take(address, as_int(x), as_int(out), rows)
 
 
 @builder()

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastema._data.arrays import FLOAT32, FLOAT64, Array, allocate
+from fastema._data.arrays import FLOAT32, FLOAT64, PLACED, Array, allocate
 from fastema._data.rows import Rows
-from fastema._describe.definitions import Request
+from fastema._describe.definitions import USUAL_ROWS, Request
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Signal, Stage
 from fastema._engine import tuning
@@ -51,10 +51,10 @@ def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Arr
 
 @functools.lru_cache(512)
 def _planned(
-    request: Request, member: int, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...]
+    operator: Operator, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...]
 ) -> Callable[[tuple[Array, Array]], object]:
     """A function of an (outer, rows, inner) input and an output in C order."""
-    operator, bounds = request.operators(None, shape[1])[member], np.array([0, shape[1]])
+    bounds = np.array([0, shape[1]])
     if operator.lag or operator.skips_gaps or operator.other_method(shape[1]):
         return lambda pair: compute(operator, Rows(pair[:1], bounds, None), pair[1:], bounds)
     result = _RESULT_DTYPES[dtype]
@@ -63,11 +63,9 @@ def _planned(
 
 
 @functools.lru_cache(512)
-def _filler(
-    request: Request, member: int, dtype: np.dtype, strides: tuple[int]
-) -> Callable[[Array, Array], None]:
-    """A function of a series and its output."""
-    operator = request.operators()[member]
+def _filler(operator: Operator, dtype: np.dtype, strides: tuple[int]) -> Callable[..., Array]:
+    """A function from a series, and space for its results if there is any yet, to those."""
+    result = _RESULT_DTYPES[dtype]
     longest, skips_gaps = 0 if operator.lag else longest_line(operator), operator.skips_gaps
     drive, program, initial = (
         driver().call,
@@ -75,13 +73,17 @@ def _filler(
         operator.initial,
     )
 
-    def fill(x: Array, out: Array) -> None:
+    def fill(x: Array, out: Array | None = None) -> Array:
         rows = len(x)
         if rows < longest and not (skips_gaps and math.isnan(x.min())):
+            if out is None:
+                out = np.empty(rows, result) if rows < PLACED else allocate(rows, result, x)
             drive(None, (program.code, None, None, initial, None, None, x, out), rows, rows)
-        else:
-            cubes = x[None, :, None], out[None, :, None]
-            _planned(request, member, (1, rows, 1), dtype, (0, *strides, 0))(cubes)
+            return out
+        out = allocate(rows, result, x) if out is None else out
+        cubes = x[None, :, None], out[None, :, None]
+        _planned(operator, (1, rows, 1), dtype, (0, *strides, 0))(cubes)
+        return out
 
     return fill
 
@@ -92,12 +94,11 @@ def shortcut(request: Request, x: Array, axis: int) -> Array | None:
     result = dtype if dtype is FLOAT64 else _RESULT_DTYPES.get(dtype)
     if not (n and request.is_plain and flags.aligned) or result is None:
         return None
+    operators = request.samples if n < USUAL_ROWS else request.operators(None, len(x))
     if x.ndim == 1 and axis in (0, -1):
         if not request.sweep:
-            out = allocate(n, result, x)
-            _filler(request, 0, dtype, x.strides)(x, out)
-            return out
-        fills = [_filler(request, k, dtype, x.strides) for k in range(len(request.members))]
+            return _filler(operators[0], dtype, x.strides)(x)
+        fills = [_filler(operator, dtype, x.strides) for operator in operators]
         results = allocate(n * len(fills), result, x).reshape(-1, n)
         each_member(lambda k: fills[k](x, results[k]), len(fills), n)
         return results.T
@@ -105,5 +106,5 @@ def shortcut(request: Request, x: Array, axis: int) -> Array | None:
         return None
     out = allocate(n, result, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
     cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
-    _planned(request, 0, cubes[0].shape, dtype, cubes[0].strides)(cubes)
+    _planned(operators[0], cubes[0].shape, dtype, cubes[0].strides)(cubes)
     return out

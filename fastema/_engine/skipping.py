@@ -1,4 +1,4 @@
-"""Operators whose windows count only the values present: pack those, compute, spread the results."""
+"""Operators whose windows count only the values present: pack those, compute, and unpack."""
 
 import numpy as np
 from numba import types

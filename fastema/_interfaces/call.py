@@ -1,6 +1,7 @@
 """A call of an operator on any container."""
 
 import importlib
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -20,7 +21,7 @@ def apply(
     by: object,
     times: object = None,
     out: Array | None = None,
-    further: dict[str, object] | None = None,
+    further: Mapping[str, object] | None = None,
 ) -> object:
     """The result in the kind of container that `x` is, or a named tuple of them."""
     if type(x) is np.ndarray and by is times is out is None and type(axis) is int:

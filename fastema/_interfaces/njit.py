@@ -7,6 +7,7 @@ ones, on the calling thread.
 import inspect
 import math
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from numba import types
@@ -107,11 +108,8 @@ def _implementation(
     )
     scope: dict[str, object] = {"__name__": __name__, **names}
     exec(source, scope)
-    implementation = scope["implementation"]
-    assert callable(implementation)
-    named = renamed(implementation, f"{function.__module__}.{function.__name__}{given}")
-    named.__defaults__ = implementation.__defaults__
-    return named
+    label = f"{function.__module__}.{function.__name__}{given}"
+    return renamed(cast(Callable[..., object], scope["implementation"]), label)
 
 
 def add_overload(function: Callable[..., object], definition: Definition) -> None:

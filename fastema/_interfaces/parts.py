@@ -34,7 +34,7 @@ class Part:
     def __init__(
         self, request: Request, inputs: list[Array], keys: Keys | None, times: Times | None
     ) -> None:
-        self._x, self._starts = inputs[0], request.starts and request.starts.values
+        self._x, self._starts = inputs[0], request.starts.values if request.starts else None
         keys = keys and keys.trimmed()
         self.labels: Labels = [None] if keys is None else keys.listed()
         self.order = arrange(request, len(self._x), keys, times)

@@ -105,7 +105,9 @@ def renamed(function: F, name: str) -> F:
     only within a process, so not in the cache.
     """
     assert isinstance(function, FunctionType)
-    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
     return copy  # type: ignore[return-value]
 

@@ -30,7 +30,7 @@ WORD = 8  # bytes
 class _AddressType(types.Integer):
     """An argument that is an array in Python, and an address in compiled code.
 
-    The functions below take it as it is. For arithmetic, convert it with `np.int64`.
+    The functions below take it as it is. For arithmetic, convert it with `as_int`.
     """
 
 
@@ -124,12 +124,17 @@ def read(e: Emitter, address: int, kind: type[T]) -> tuple[T, int]:
 
 
 @primitive(types.int64)
-def write(e: Emitter, address: int, value: object) -> int:
+def write(e: Emitter, address: int, value: ir.Value) -> int:
     """Write a number of 8 bytes, or a tuple of them. Return the address after it."""
     is_tuple = isinstance(e.types[1], types.BaseTuple)
     for member in cgutils.unpack_tuple(e.ir, value, len(e.types[1])) if is_tuple else [value]:
         e.ir.store(member, e.pointer(address, member.type))
         address = e.ir.add(address, I64(WORD))
+    return address
+
+
+@primitive(types.int64)
+def as_int(e: Emitter, address: int) -> int:
     return address
 
 

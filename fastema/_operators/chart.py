@@ -28,13 +28,15 @@ def _ema(x: Signal, window: int) -> Signal:
     return smooth(decay_of(smoothing, False, Start(True, math.nan), True, 1, False), x)
 
 
-@operator()
-def rma(x: Signal, window: Rows) -> Signal:
+@jitable
+def _wilder(x: Signal, window: int) -> Signal:
     smoothing = rates(None, None, None, window - 1.0, None)
     return smooth(decay_of(smoothing, False, Start(True, math.nan), True, 1, True), x)
 
 
-_wilder = rma.compute
+@operator()
+def rma(x: Signal, window: Rows) -> Signal:
+    return _wilder(x, window)
 
 
 # These combine their inputs as differences, which are exactly 0 on flat data.
@@ -126,7 +128,7 @@ def _distance(a: Vector, b: Vector) -> Vector:
 @stage(
     "adaptive_ema",
     inputs=3,
-    initial=inline(lambda p: Level(0.0)),
+    initial=inline(lambda p: (0.0,)),
     forgets=lambda p: 44 / max(min(p.fast, p.slow) ** 2, 1e-30),
 )
 def _adapt(p: Adaptive, state: Level, block: Block) -> Level:

@@ -10,7 +10,7 @@ from numba import types
 
 from fastema import _checks
 from fastema._algorithms import exponential
-from fastema._algorithms.exponential import Decay, TimedState
+from fastema._algorithms.exponential import Decay
 from fastema._algorithms.exponential_scan import SCANS
 from fastema._data.arrays import as_numbers
 from fastema._describe.definitions import operator, or_over_time
@@ -44,7 +44,7 @@ smooth = stage(
 _smooth_over_time = stage(
     "timed_ema",
     reach=lambda p: (1, 0),  # for the time of the row before
-    initial=lambda p: TimedState(*exponential.initial(p), 0.0),
+    initial=lambda p: (*exponential.initial(p), 0.0),
     repeats=lambda p: p.repeats,
     scans=SCANS,
     cost=lambda p: 8,
@@ -132,7 +132,7 @@ def _over_time(x: Signal, *arguments: object) -> Signal:
     if ignore_na or start.seeded or start.value == start.value:
         option = "ignore_na=True" if ignore_na else "init"
         raise ValueError(f"{option} cannot be used with times or a duration; leave it out")
-    per_tick = float(1 / max(halflife.count, Fraction(1e-300)))
+    per_tick = float(1 / max(halflife.length, Fraction(1e-300)))
     p = decay_of(Rates(per_tick, 0.5, 1.0), adjust, start, True, least, True)
     return _smooth_over_time(p._replace(whole_ticks=halflife.clock.whole), x)
 

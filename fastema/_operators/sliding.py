@@ -38,7 +38,7 @@ def _period(window: Ticks, min_periods: int | None, center: bool, closed: int) -
     end = (
         sliding_time.AHEAD if center else sliding_time.AT_ROW if right else sliding_time.BEFORE_TIME
     )
-    reach = window._replace(count=window.count / 2) if center else window
+    reach = window._replace(length=window.length / 2) if center else window
     edges = Edge.of(reach, left), Edge.of(reach, right)
     return Period(*edges, end, max(min_periods or 1, 1), window.clock.epsilon)
 

@@ -35,7 +35,7 @@ def rates(
     com: float | None,
     halflife: float | None,
 ) -> Rates:
-    """From the one that is given. Neither rate is found from the other if that would lose digits."""
+    """From the one that is given. Neither rate comes from the other if that loses digits."""
     if span is not None:
         return Rates(2 / (span + 1), (span - 1) / (span + 1), float(span))
     share = rest = math.nan

@@ -53,7 +53,8 @@ def sma(
     return mean(window_of(window, min_periods, center, closed), x)
 
 
-# Linear weights. Each sum comes with its moment: the sum of each term times its distance from the start.
+# Linear weights. Each sum comes with its moment, which weights each term by its distance from the
+# start.
 
 
 @inline

@@ -9,7 +9,7 @@ import enum
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias, cast
 
 from llvmlite import ir
 from numba import types
@@ -180,9 +180,9 @@ def where(e: Lanes, condition: Mask | bool, then: Operand, otherwise: Operand) -
 
 
 @primitive(vector, Widened)
-def like(e: Lanes, other: Vector, value: float) -> Vector:
+def like(e: Lanes, other: Vector, value: Operand) -> Vector:
     """A vector of one value."""
-    return value
+    return cast(Vector, value)
 
 
 @primitive(vector, Widened)

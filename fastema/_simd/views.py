@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fastema._jit.primitives import I64, primitive
 from fastema._simd.access import FIELDS, Access, ViewType
-from fastema._simd.vectors import LANES, Lanes, Mask, Operand, Vector, VectorType, mask, vector
+from fastema._simd.vectors import LANES, Lanes, Mask, Vector, VectorType, mask, vector
 
 S = TypeVar("S", bound=tuple[Vector, ...])
 
@@ -163,14 +163,9 @@ def filled(e: Lanes, view: View, value: float) -> Vector:
     return e.widen(value, e.types[1])
 
 
-def _spread(view: ViewType, values: types.BaseTuple) -> types.Type:
-    kind = getattr(values, "instance_class", None)
-    return types.BaseTuple.from_types([vector(view)] * len(values), kind)
-
-
-@primitive(_spread, Lanes)
-def filled_each(e: Lanes, view: View, values: tuple[Operand, ...]) -> Vectors:
-    """A vector for each value of a tuple, in the same kind of tuple."""
+@primitive(lambda view, values: types.UniTuple(vector(view), len(values)), Lanes)
+def filled_each(e: Lanes, view: View, values: tuple[float, ...]) -> Vectors:
+    """A vector for each value of a tuple."""
     members = cgutils.unpack_tuple(e.ir, values, len(e.types[1]))
     return e.pack(*map(e.widen, members, e.types[1]))
 
@@ -189,7 +184,7 @@ def _viewed(arrays: types.BaseTuple, _: types.Type, lanes: types.TypeRef) -> typ
 def views_of(
     e: Lanes, arrays: tuple[NDArray[np.floating], ...], first: int, lanes: VectorType
 ) -> Views:
-    """Views of contiguous 1-D arrays that start at row `first`. They do not keep them alive."""
+    """Views of contiguous arrays that start at row `first`. They do not keep them alive."""
     views = []
     for kind, array in zip(e.types[0], cgutils.unpack_tuple(e.ir, arrays), strict=True):
         data = e.context.make_array(kind)(e.context, e.ir, array)

@@ -65,9 +65,9 @@ def forecast(
     method : {"sma", "wma", "ema"}
         The average.
     *args, **options
-        That average's arguments, less `center`, `times`, `lag` and `out`. From a sweep, the candidate with
-        the least `mse` is picked, all scored on the same rows; the first wins a tie. For "ema"
-        with no smoothing, alpha is fitted from 1e-4 to 1.
+        That average's arguments, less `center`, `times`, `lag` and `out`. From a sweep, the
+        candidate with the least `mse` is picked, all scored on the same rows; the first wins a tie.
+        For "ema" with no smoothing, alpha is fitted from 1e-4 to 1.
     by : array-like, column name or list of names, optional
         Each row's key. Each key is a series of its own; a row with no key gives NaN.
     axis : int

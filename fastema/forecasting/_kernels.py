@@ -7,24 +7,23 @@ Values are first multiplied by `scales[series]`, a power of two.
 
 import math
 
-import numpy as np
 from numba import types
 
-from fastema._algorithms.exponential import initial, over_rows
+from fastema._algorithms.exponential import State, initial, over_rows
 from fastema._data.arrays import Array
 from fastema._describe.stages import Block
 from fastema._jit.compile import Compiled, build, builder, inline
-from fastema._jit.memory import ADDRESS, claim
+from fastema._jit.memory import ADDRESS, WORD, allocate, claim, free
 from fastema._jit.primitives import keep_loops
 from fastema._operators.exponential import Start, decay_of
 from fastema._operators.smoothing import rates
 from fastema._simd.scans import cumulative_sum
 from fastema._simd.vectors import ALONG, LANES, Vector, VectorType, at_most, where
-from fastema._simd.views import filled_each, load, offsets, store, views_of
+from fastema._simd.views import View, filled_each, load, moved, offsets, store, views_of
 
 MSE, MAE, COUNT = range(3)
 
-Sums = tuple[Vector, Vector, Vector]
+Sums = tuple[Vector, ...]
 
 _BLOCK = 2048  # rows of a trial's averages that exist at once
 _ALONG = VectorType(ALONG)
@@ -39,8 +38,13 @@ def _add(sums: Sums, actual: Vector, forecast: Vector, scale: float) -> Sums:
 
 
 @inline
-def _report(scores: Array, sums: Sums) -> None:
-    (view,) = views_of((scores,), 0, _ALONG)
+def _part(whole: View, origin: int, first: int, end: int) -> View:
+    """A view whose row 0 is the row `origin` of another. Slices would count references."""
+    return moved(whole, whole.origin + origin * whole.stride, first, end)
+
+
+@inline
+def _report(view: View, sums: Sums) -> None:
     squares, sizes = cumulative_sum(sums[MSE], 0.0)[1], cumulative_sum(sums[MAE], 0.0)[1]
     count, place = cumulative_sum(sums[COUNT], 0.0)[1], offsets(view)
     store(view, 0, where(place == COUNT, count, where(place == MSE, squares, sizes) / count))
@@ -49,16 +53,19 @@ def _report(scores: Array, sums: Sums) -> None:
 def _score(
     counter: int, batch: int, scores: Array, x: Array, extents: Array, scales: Array, fitted: Array
 ) -> None:
+    all_actual, all_forecasts, report = views_of((x, fitted, scores), 0, _ALONG)
     task = claim(counter)
     while task >= 0:
         for series in range(task * batch, min((task + 1) * batch, len(scores))):
             origin, rows = extents[series, 0], extents[series, 1]
-            own = x[origin : origin + rows], fitted[origin : origin + rows]
-            actual, forecast = views_of(own, 0, _ALONG)
+            actual, forecast = (
+                _part(all_actual, origin, 0, rows),
+                _part(all_forecasts, origin, 0, rows),
+            )
             sums = filled_each(actual, (0.0, 0.0, 0.0))
             for row in range(0, rows, LANES):
                 sums = _add(sums, load(actual, row), load(forecast, row), scales[series])
-            _report(scores[series], sums)
+            _report(_part(report, 3 * series, 0, 3), sums)
         task = claim(counter)
 
 
@@ -77,24 +84,30 @@ def _try_alphas(
 ) -> None:
     keep_loops()
     adjust, seeded, ignore_na = rule
-    scratch, task = np.empty(_BLOCK), claim(counter)
+    whole, kept, report = views_of((x, out, scores), 0, _ALONG)
+    scratch, task = moved(kept, allocate(_BLOCK * WORD), 0, _BLOCK), claim(counter)
+    if not scratch.origin:
+        raise MemoryError
     while task >= 0:
         for trial in range(task * batch, min((task + 1) * batch, len(scores))):
             origin, rows, init = extents[trial, 0], extents[trial, 1], inits[trial]
             smoothing, scale = rates(None, alphas[trial], None, None, None), scales[trial]
             p = decay_of(smoothing, adjust, Start(seeded, init), ignore_na, least[trial], True)
-            (actual,) = views_of((x[origin : origin + rows],), 0, _ALONG)
-            state, sums = filled_each(actual, initial(p)), filled_each(actual, (0.0, 0.0, 0.0))
+            actual = _part(whole, origin, 0, rows)
+            state = State(*filled_each(actual, initial(p)))
+            sums = filled_each(actual, (0.0, 0.0, 0.0))
             sums = _add(sums, load(actual, 0), where(offsets(actual) == 0, init, math.nan), scale)
             for start in range(0, rows, _BLOCK):
                 stop = min(start + _BLOCK, rows)
-                space = out[origin + start : origin + stop] if out.size else scratch[: stop - start]
-                (means,) = views_of((space,), start, _ALONG)
+                means = _part(
+                    kept if out.size else scratch, origin if out.size else -start, start, stop
+                )
                 state = over_rows(p, state, Block(start, stop, 0, 0, actual, (actual,), (means,)))
                 for row in range(start, stop, LANES):
                     sums = _add(sums, load(actual, row + 1), load(means, row), scale)
-            _report(scores[trial], sums)
+            _report(_part(report, 3 * trial, 0, 3), sums)
         task = claim(counter)
+    free(scratch.origin)
 
 
 _FLOATS = types.float64[::1]
@@ -105,7 +118,7 @@ _SHARED = ADDRESS, types.int64, types.float64[:, ::1], _READ, types.int64[:, ::1
 @builder()
 def scorer() -> Compiled:
     """Compile the kernel that scores each series against the forecasts `fitted`."""
-    return build(_score, *_SHARED, _READ)
+    return build(_score, *_SHARED, _READ, _nrt=False)
 
 
 @builder()
@@ -115,4 +128,6 @@ def trier() -> Compiled:
     It keeps their averages only if `out` is not empty.
     """
     rule = types.UniTuple(types.boolean, 3)
-    return build(_try_alphas, *_SHARED, _FLOATS, types.int64[::1], _FLOATS, rule, _FLOATS)
+    return build(
+        _try_alphas, *_SHARED, _FLOATS, types.int64[::1], _FLOATS, rule, _FLOATS, _nrt=False
+    )

@@ -4,7 +4,6 @@ Nothing here reads a value back, so nothing waits for the device.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 
@@ -12,7 +11,7 @@ from fastema.training._kernels import BLEND, NESTEROV
 
 _BATCH = 1 << 24  # elements of temporary tensors at a time
 
-Tensors = Sequence[Any]
+Tensors = Sequence[torch.Tensor]
 
 
 def update(rule: int, columns: Sequence[Tensors], decay: float, gain: float) -> None:
@@ -57,10 +56,10 @@ def _cast(variables: Tensors, shadows: Tensors) -> Tensors:
     return casts
 
 
-def _batches(pairs: list[tuple[Any, Any]]) -> Iterator[tuple[Tensors, Tensors]]:
+def _batches(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[tuple[Tensors, Tensors]]:
     """Yield shadows and their variables, at most `_BATCH` elements at a time."""
-    shadows: list[Any] = []
-    variables: list[Any] = []
+    shadows: list[torch.Tensor] = []
+    variables: list[torch.Tensor] = []
     size = 0
     while pairs:
         shadow, variable = pairs.pop()

@@ -34,7 +34,7 @@ def _pointer(e: Emitter, element: ir.Type, address: ir.Value, offset: ir.Value) 
 
 
 @primitive(lambda dtype, *_: dtype.dtype)
-def _read(e: Emitter, dtype: type[N], address: int, offset: int) -> N:
+def _read(e: Emitter, dtype: type[N], address: int | np.intp, offset: int) -> N:
     return e.ir.load(_pointer(e, e.context.get_value_type(e.result), address, offset), align=1)
 
 
@@ -213,7 +213,7 @@ def header_reader() -> Callable[..., int]:
     def read_headers(ids: Array, words: Array) -> int:
         count = 0
         for array in ids:
-            count += 2 + 2 * _read(np.intc, array, _NDIM)
+            count += 2 + 2 * int(_read(np.intc, array, _NDIM))
         if count > len(words):
             return count
         at = 0

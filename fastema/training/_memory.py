@@ -7,21 +7,28 @@ import operator
 import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
 from fastema.training._kernels import header_reader
 
-Array = Any  # a NumPy array or a torch tensor
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = "np.ndarray | torch.Tensor"
+Device: TypeAlias = "str | torch.device"
+Dtype: TypeAlias = "str | type | np.dtype | torch.dtype"
 # The device (or for NumPy, whether it is writeable), dtype, shape, strides and `is_neg`.
-Form = tuple[Any, Any, tuple[int, ...], tuple[int, ...], bool]
+Form: TypeAlias = tuple[
+    "bool | torch.device", "torch.dtype", tuple[int, ...], tuple[int, ...], bool
+]
 Forms = tuple[Form, ...]
 
 _dtype = operator.attrgetter("dtype")
 
 
-def is_torch(value: object, name: str = "Tensor") -> bool:
+def is_torch(value: object, name: str = "Tensor") -> TypeGuard["torch.Tensor"]:
     """Tell whether `value` is an instance of torch's class of that name."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, operator.attrgetter(name)(torch))
@@ -34,7 +41,8 @@ def survey(arrays: Sequence[Array], kinds: set[type] | None = None) -> tuple[For
     """
     numpy = {issubclass(kind, np.ndarray) for kind in kinds or set(map(type, arrays))}
     if numpy == {False}:
-        listed = [(t.device, t.dtype, t.shape, t.stride(), t.is_neg()) for t in arrays]
+        tensors = cast("Sequence[torch.Tensor]", arrays)
+        listed = [(t.device, t.dtype, t.shape, t.stride(), t.is_neg()) for t in tensors]
         return tuple(listed), pointers(arrays)
     if numpy == {True}:
         addresses = np.fromiter(map(id, arrays), np.int64, len(arrays))
@@ -146,7 +154,12 @@ def overlap(places: dict[int, tuple[int, Layout]]) -> tuple[int, int] | None:
     return None
 
 
-def clone(source: Array, dtype: str | None = None, device: Any = None, like: Array = None) -> Array:
+def clone(
+    source: Array,
+    dtype: str | None = None,
+    device: "Device | None" = None,
+    like: "Array | None" = None,
+) -> Array:
     """Return a plain copy of `source`, with its axes in the memory order of `like`, or its own."""
     like = source if like is None else like
     if isinstance(source, np.ndarray):
@@ -156,7 +169,7 @@ def clone(source: Array, dtype: str | None = None, device: Any = None, like: Arr
 
         with torch.inference_mode(False):  # or it could not be used outside that mode
             target = torch.empty_like(
-                like.detach(),
+                cast("torch.Tensor", like).detach(),
                 dtype=getattr(torch, dtype) if dtype else source.dtype,
                 device=device or source.device,
             )

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,8 +28,8 @@ class Plan:
     def __init__(self, rule: int, columns: Sequence[Sequence[Layout]], items: Iterable[int]):
         self._rule = rule
         self._staged: list[int] = []
-        self._remote: dict[Any, list[int]] = defaultdict(list)
-        direct: dict[Any, list[int]] = defaultdict(list)
+        self._remote: dict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
+        direct: dict[tuple[str, ...], list[int]] = defaultdict(list)
         items = [i for i in items if columns[0][i].size]
         for i in items:
             row = [column[i] for column in columns]

@@ -1,10 +1,15 @@
 """Decides at which calls the shadows move, and how far."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from fastema import _checks
+from fastema.training._memory import Array
+
+Decay: TypeAlias = float | Callable[[int], float]
+Counter: TypeAlias = "int | str | Callable[[], int] | Array | None"
 
 _LIVE = '"auto", a function, or a 0-d array or tensor'
 
@@ -18,7 +23,7 @@ class Progress(NamedTuple):
     weight: float = 1.0  # of all that the shadows have taken in: 1 - ∏d with debias, else 1
 
     @classmethod
-    def load(cls, state: Any) -> "Progress":
+    def load(cls, state: Mapping[str, object]) -> "Progress":
         """Return the progress in a saved state."""
         counts = (_checks.whole(f"state[{key!r}]", state[key], 0) for key in ("calls", "waiting"))
         shares = (
@@ -31,7 +36,7 @@ class Progress(NamedTuple):
 class Schedule:
     """The checked settings of an `ExponentialMovingAverage` that bear on its decay."""
 
-    def __init__(self, decay: Any, num_updates: Any, debias: bool, every: int) -> None:
+    def __init__(self, decay: Decay, num_updates: Counter, debias: bool, every: int) -> None:
         self.decay = decay if callable(decay) else _decay("decay", decay)
         self._debias = _checks.flag("debias", debias)
         self._every = _checks.whole("every", every)
@@ -45,7 +50,7 @@ class Schedule:
                 "advance, so pass that to apply(variables, num_updates=n)"
             )
 
-    def advance(self, progress: Progress, num_updates: Any) -> tuple[Progress, float, float]:
+    def advance(self, progress: Progress, num_updates: Counter) -> tuple[Progress, float, float]:
         """Return the progress after one more call, and the shares of shadow and variable.
 
         A debiased shadow is kept already divided by its weight, so that it is the average itself.
@@ -68,12 +73,12 @@ def _decay(name: str, value: object) -> float:
     return _checks.real(name, value, lambda v: 0 <= v < 1, "a number in [0, 1)")
 
 
-def _is_cell(value: Any) -> bool:
+def _is_cell(value: object) -> TypeGuard[Array]:
     """Tell whether `value` is a 0-d array or tensor. A NumPy scalar is not: it cannot change."""
     return getattr(value, "shape", None) == () and not isinstance(value, np.generic)
 
 
-def _read(counter: Any, calls: int) -> int | None:
+def _read(counter: Counter, calls: int) -> int | None:
     if counter is None:
         return None
     if isinstance(counter, str) and counter == "auto":

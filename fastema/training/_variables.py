@@ -2,15 +2,19 @@
 
 import functools
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastema.training import _memory
 from fastema.training._memory import Array, Forms, Layout, is_torch
 
+if TYPE_CHECKING:
+    import torch
+
 Names = tuple[Hashable, ...]
+Given: TypeAlias = "Array | Iterable[Array] | Mapping[str, Array] | torch.nn.Module"
 
 _ACCEPTED = "a NumPy array, a torch tensor, a list or dict of them, or a torch.nn.Module"
 _DENSE = "sparse, sharded, nested and lazy tensors are not supported; pass a dense, local one"
@@ -59,7 +63,7 @@ class Variables(NamedTuple):
         return self.addresses.item(i) or id(self.arrays[i]), self.schema.forms[i]
 
 
-def gather(argument: str, given: Any, like: Schema | None = None) -> Variables:
+def gather(argument: str, given: Given, like: Schema | None = None) -> Variables:
     """Return the arrays in `given`. With `like`, they must have its names, and get its order."""
     single = isinstance(given, np.ndarray | np.generic) or is_torch(given)
     names, arrays = ((0,), [given]) if single else _unpack(argument, given)
@@ -81,7 +85,7 @@ def gather(argument: str, given: Any, like: Schema | None = None) -> Variables:
     return Variables(Schema(argument, single, names, forms), arrays, addresses)
 
 
-def _unpack(argument: str, given: Any) -> tuple[Names, list[Array]]:
+def _unpack(argument: str, given: Given) -> tuple[Names, list[Array]]:
     if is_torch(given, "nn.Module"):
         parameters = given.named_parameters(remove_duplicate=False)
         given = dict(parameters) | dict(given.named_buffers(remove_duplicate=False))
@@ -106,21 +110,22 @@ def _reorder(argument: str, named: dict[Hashable, Array], like: Schema) -> list[
 
 
 @functools.lru_cache(maxsize=64)
-def _is_plain(kind: Any) -> bool:
+def _is_plain(kind: type) -> bool:
     """Tell whether instances of this class keep their values, and only those, in their memory."""
     if issubclass(kind, np.ndarray):
         return not issubclass(kind, np.ma.MaskedArray)
-    torch: Any = sys.modules.get("torch")
+    torch = sys.modules.get("torch")
     return (
         torch is not None
         and issubclass(kind, torch.Tensor)
-        and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and getattr(kind, "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
         and not issubclass(kind, torch.nn.parameter.UninitializedTensorMixin)
     )
 
 
-def _plain(label: str, value: Any) -> Array:
-    if _is_plain(value.__class__):
+def _plain(label: str, value: Array) -> Array:
+    kind: type = value.__class__
+    if _is_plain(kind):
         return value
     if isinstance(value, np.generic):  # what arithmetic on a 0-d array gives
         return np.broadcast_to(value, ())
@@ -130,13 +135,13 @@ def _plain(label: str, value: Any) -> Array:
     )
 
 
-def _check_storage(label: Any, arrays: Sequence[Array]) -> None:
+def _check_storage(label: Callable[[int], str], arrays: Sequence[Array]) -> None:
     for i, array in enumerate(arrays):
         if is_torch(array) and not _has_storage(array):
             raise TypeError(f"{label(i)} has no dense storage ({array.layout}): {_DENSE}")
 
 
-def _has_storage(tensor: Any) -> bool:
+def _has_storage(tensor: "torch.Tensor") -> bool:
     try:
         tensor.stride()
         addressed = tensor.numel() and (tensor.is_cpu or tensor.is_cuda)

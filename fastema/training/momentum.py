@@ -1,7 +1,7 @@
 """Gradient descent with momentum."""
 
 import functools
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -9,15 +9,15 @@ from fastema import _checks
 from fastema.training import _memory
 from fastema.training._kernels import MOMENTUM, NESTEROV
 from fastema.training._plan import Plan
-from fastema.training._variables import Schema, Variables, gather
+from fastema.training._variables import Given, Schema, Variables, gather
 
 _Pairs = tuple[tuple[int, int], ...]
 
 
 def momentum_step(
-    x: Any,
-    velocity: Any,
-    gradient: Any,
+    x: Given,
+    velocity: Given,
+    gradient: Given,
     *,
     lr: float,
     momentum: float = 0.9,
@@ -100,7 +100,7 @@ def _repeats(schemas: tuple[Schema, Schema], addresses: tuple[int, ...]) -> _Pai
     """Pair each item that repeats an earlier velocity and x with it. Refuse other overlaps."""
     count = len(addresses) // 2
     places = list(zip(addresses, schemas[0].layouts() + schemas[1].layouts(), strict=True))
-    seen: dict[Any, int] = {}
+    seen: dict[Hashable, int] = {}
     keys = [(places[i], places[count + i]) if addresses[i] else i for i in range(count)]
     firsts = [seen.setdefault(key, i) for i, key in enumerate(keys)]
     once = [k for k in range(2 * count) if firsts[k % count] == k % count]

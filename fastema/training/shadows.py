@@ -8,10 +8,10 @@ import numpy as np
 
 from fastema.training import _memory
 from fastema.training._kernels import BLEND, KINDS
-from fastema.training._memory import Array, Layout, is_torch
+from fastema.training._memory import Array, Device, Dtype, Layout, is_torch
 from fastema.training._plan import Plan
-from fastema.training._schedule import Progress, Schedule
-from fastema.training._variables import Schema, Variables, gather
+from fastema.training._schedule import Counter, Progress, Schedule
+from fastema.training._variables import Given, Schema, Variables, gather
 
 _FORMAT = 1
 _FLOAT32_DECAY = 0.999  # beyond it, float32 shadows stall too far from their variables
@@ -83,12 +83,12 @@ class ExponentialMovingAverage:
     def __init__(
         self,
         decay: float | Callable[[int], float],
-        num_updates: Any = None,
+        num_updates: Counter = None,
         *,
         debias: bool = False,
         every: int = 1,
-        dtype: Any = None,
-        device: Any = None,
+        dtype: "Dtype | None" = None,
+        device: "Device | None" = None,
     ) -> None:
         self._schedule = Schedule(decay, num_updates, debias, every)
         self._dtype = None if dtype is None else _dtype_name(dtype)
@@ -96,12 +96,12 @@ class ExponentialMovingAverage:
         self._progress = Progress()
         self._shadows: dict[Hashable, Array] = {}  # tied variables have the same object
         self._binding: _Binding | None = None
-        self._source: Any = None  # what the last `apply` was given
+        self._source: Given | None = None  # what the last `apply` was given
         self._last: Variables | None = None  # and the arrays that it held then
         self._names: dict[int, Hashable] = {}  # their names by id, filled when first needed
         self._lent = 0  # `averaged` blocks now open
 
-    def apply(self, variables: Any, num_updates: Any = None) -> None:
+    def apply(self, variables: Given, num_updates: Counter = None) -> None:
         """Update the shadows. Call it after each training step; it never changes a variable.
 
         Parameters
@@ -128,7 +128,7 @@ class ExponentialMovingAverage:
         self._progress, self._last, self._names = progress, given, {}
         self._source = given.arrays if isinstance(variables, Iterator) else variables
 
-    def average(self, variable_or_name: Any) -> Array:
+    def average(self, variable_or_name: "Array | Hashable") -> Array:
         """Return a variable's shadow: the live array, so copy it to keep its present value.
 
         Parameters
@@ -151,7 +151,7 @@ class ExponentialMovingAverage:
         return self._shadows[name]
 
     @contextlib.contextmanager
-    def averaged(self, variables: Any = None) -> Iterator[None]:
+    def averaged(self, variables: "Given | None" = None) -> Iterator[None]:
         """Let the variables hold their averages inside a ``with`` block.
 
         They are restored bit for bit when it ends, also after an exception.
@@ -171,7 +171,7 @@ class ExponentialMovingAverage:
             self._lent -= 1
             _memory.copy(targets, saved)
 
-    def copy_to(self, variables: Any) -> None:
+    def copy_to(self, variables: Given) -> None:
         """Write the averages into `variables`, which have the names and shapes of `apply`'s."""
         _memory.copy(*self._targets("copy_to", variables))
 
@@ -213,7 +213,7 @@ class ExponentialMovingAverage:
                 shadows[name] = copies[key]
         self._progress, self._shadows, self._binding = progress, shadows, None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Leave the variables out of pickles and deep copies."""
         unbound = dict.fromkeys(("_binding", "_source", "_last"))
         return self.__dict__ | unbound | {"_names": {}, "_lent": 0}
@@ -279,7 +279,7 @@ class ExponentialMovingAverage:
         if not self._shadows:
             raise RuntimeError(f"{method} needs shadows: call apply or load_state_dict first")
 
-    def _targets(self, method: str, variables: Any) -> tuple[list[Array], list[Array]]:
+    def _targets(self, method: str, variables: "Given | None") -> tuple[list[Array], list[Array]]:
         """Return checked variables to write to, and their shadows."""
         self._check_started(method)
         if variables is None and self._source is None:
@@ -319,7 +319,7 @@ def _sort(layout: Layout) -> str:
     return f"a {'tensor' if layout.tensor else 'NumPy array'} of {layout.holds}"
 
 
-def _dtype_name(dtype: Any) -> str:
+def _dtype_name(dtype: Dtype) -> str:
     name = str(dtype).removeprefix("torch.")
     if name not in KINDS and not is_torch(dtype, "dtype"):
         try:
@@ -331,7 +331,7 @@ def _dtype_name(dtype: Any) -> str:
     return name
 
 
-def _device_name(device: Any) -> str:
+def _device_name(device: Device) -> str:
     if str(device) == "cpu":
         return "cpu"
     import torch

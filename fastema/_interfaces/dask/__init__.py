@@ -1,4 +1,4 @@
-"""Operators on Dask objects. What can be checked is checked at once; the rest is a graph of tasks."""
+"""Operators on Dask objects. What can be checked is checked at once, and the rest is a graph."""
 
 import importlib
 from dataclasses import replace

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import dask.dataframe as dd
 import pandas as pd
@@ -18,7 +18,7 @@ from fastema._interfaces.dask.graph import Graph, Key
 from fastema._interfaces.dask.optimiser import InOrder
 from fastema._interfaces.dask.steps import Job, alone
 
-Frame = dd.Series | dd.DataFrame
+Frame: TypeAlias = dd.Series | dd.DataFrame
 
 _LAZY_COLUMN = "<Dask column>"  # stands for the next of an expression's further operands
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from dask.task_spec import List, Task, TaskRef
 
@@ -14,7 +15,7 @@ from fastema._interfaces.dask.steps import HEAD, TAIL, Job
 _STRIDE = 8
 
 Key = tuple[str | int, ...]
-Reference = TaskRef | Task | None  # to a task's result
+Reference: TypeAlias = TaskRef | Task | None  # to a task's result
 
 
 class Graph:

@@ -70,7 +70,8 @@ def save(
             past.clock,
             math.prod(past.shape),
         )
-        keys, lengths, ticks = [], np.empty(0, np.int64), np.empty(0, np.int64)
+        keys: list[Hashable] = []
+        lengths, ticks = np.empty(0, np.int64), np.empty(0, np.int64)
         state, rows = operator.initial_state(0, series), np.empty((operator.inputs, 0, series))
         if past.table.levels:
             keys, (state, recent) = past.table.whole()
@@ -123,7 +124,7 @@ def _key(saved: object) -> Hashable:
 
 
 def _from_format_1(saved: State, fields: tuple[str, ...], ticks: Array) -> State:
-    """Format 1 had `values`: for each key its state, in the order of the fields, or else its rows."""
+    """Format 1 had `values`: for each key its state, field after field, or else its rows."""
     lengths, values = np.array(saved["lengths"], np.int64), np.array(saved["values"], np.float64)
     checksum = _checksum(lengths, values, np.isnan(values), ticks)
     _require(saved["checksum"] == checksum, "its checksum is wrong")
@@ -175,7 +176,7 @@ def _past(saved: State, version: int, requests: Callable[[bool], Request]) -> Pa
     if version > 1:
         intact = saved["checksum"] == _sum_of(saved, state, rows, ticks, lengths)
         _require(intact, "its checksum is wrong, so a value or a key has changed")
-    longest = math.inf if operator.durations else operator.history.count
+    longest = math.inf if operator.durations else operator.history.total
     _require(np.all((lengths >= 0) & (lengths <= longest)), "its rows do not fit the settings")
     _require(len(ticks) == (lengths.sum() if clock else 0), "its times do not fit its rows")
 

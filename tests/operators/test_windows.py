@@ -197,3 +197,18 @@ def test_weights_decide_what_an_infinity_does():
     x = [1, inf, 2, 3, 4]
     np.testing.assert_equal(fe.wma(x, weights=[-1, 0, 2]), [nan, nan, 3, -inf, 6])
     np.testing.assert_equal(fe.wma([1, 2, nan], weights=[1, -1, 1], min_periods=1), [1, nan, nan])
+
+
+@pytest.mark.parametrize("closed", ["right", "left", "both", "neither"])
+@pytest.mark.parametrize("center", [False, True])
+def test_closed_rows_agree_with_pandas(closed, center):
+    x = prices(3000, missing=0.01)
+    for window, least in (1, 1), (2, 1), (7, None), (60, 3), (61, None):
+        options = {"min_periods": least, "center": center, "closed": closed}
+        expected = pd.Series(x).rolling(window, **options).mean()
+        np.testing.assert_allclose(fe.sma(x, window, **options), expected, rtol=1e-12)
+
+
+def test_closed_left_stays_within_each_key():
+    got = fe.sma([1, 100, 3, 300, 5, 500], 2, closed="left", by=[0, 1] * 3)
+    np.testing.assert_equal(got, [np.nan] * 4 + [2, 200])

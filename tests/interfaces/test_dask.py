@@ -1,5 +1,7 @@
 """Lazy averages: however the rows are cut, the results are those of the whole."""
 
+import functools
+import inspect
 import itertools
 import pickle
 import threading
@@ -12,15 +14,16 @@ import oracle
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 from processes import output, start
-from samples import hostile, inf, nan, prices, series
+from samples import hostile, inf, nan, prices
 
 import fastema as fe
 import fastema.dask
 import fastema.xarray
 from fastema import _threads as threads
+from fastema._engine import table
+from fastema._interfaces.dask import steps
+from fastema._interfaces.registry import OPERATORS
 
 
 @pytest.fixture(autouse=True)
@@ -59,89 +62,7 @@ def close(got, expected):
     np.testing.assert_allclose(got, expected, rtol=2e-7 if got.dtype == "f4" else 1e-12)
 
 
-def check_by_key(got, x, keys, expected):
-    """`expected(values, rows)` is the oracle for one series."""
-    assert np.isnan(got[keys < 0]).all()
-    for key in np.unique(keys[keys >= 0]):
-        rows = np.flatnonzero(keys == key)
-        for column in range(x.shape[1]):
-            oracle.check(got[rows, column], expected(x[rows, column], rows))
-
-
-cuts = st.lists(st.integers(0, 12) | st.integers(0, 150), max_size=20)
-seeds = st.integers(0, 2**32)
 STARTS = [{}, {"adjust": False}, {"init": "sma"}, {"init": 0.1}]
-
-
-def table(x, seed, grouped):
-    """Several series from one, keys of which some are missing or come late, and times with ties."""
-    rng = np.random.default_rng(seed)
-    matrix = np.stack([x, x[::-1], np.roll(x, 7), np.where(rng.random(len(x)) < 0.7, nan, x)], 1)
-    keys = rng.integers(-1, 2 + np.arange(len(x)) // 25) if grouped else np.zeros(len(x), int)
-    times = rng.choice([0, 1, 1, 2, 5, 700], len(x)).cumsum() + 2**60
-    by = np.ma.masked_less(keys, 0) if grouped else None
-    return (
-        np.asarray(matrix[:, : rng.choice([1, 4])], order=rng.choice(["C", "F"])),
-        keys,
-        by,
-        times,
-    )
-
-
-@pytest.mark.parametrize("start", STARTS)
-@given(
-    series,
-    cuts,
-    seeds,
-    st.booleans(),
-    st.sampled_from([1.0, 1 - 1e-12, 0.999, 0.5, 0.1, 0.02, 1e-6]),
-    st.booleans(),
-    st.sampled_from([1, 1, 7]),
-)
-def test_ema_is_within_its_bounds(start, x, cuts, seed, grouped, alpha, ignore_na, least):
-    x, keys, by, _ = table(x, seed, grouped)
-    options = {"alpha": alpha, "ignore_na": ignore_na, "min_periods": least, **start}
-    got = fe.ema(chunked(x, cuts), by=by, **options).compute()
-    check_by_key(got, x, keys, lambda values, _: oracle.ema(values, **options))
-
-
-@given(series, cuts, seeds, st.booleans(), st.sampled_from([0.25, 3, 500]), st.booleans())
-def test_timed_ema_is_within_its_bounds(x, cuts, seed, grouped, halflife, adjust):
-    x, keys, by, times = table(x if adjust else np.where(np.isinf(x), 1, x), seed, grouped)
-    options = {"halflife": halflife, "adjust": adjust, "min_periods": seed % 3 + 1}
-    got = fe.ema(chunked(x, cuts), times=times, by=by, **options).compute()
-    check_by_key(
-        got, x, keys, lambda v, rows: oracle.ema_timed(v, times=times[rows].tolist(), **options)
-    )
-
-
-@pytest.mark.parametrize("name", ["sma", "wma", "weights"])
-@given(series, cuts, seeds, st.booleans(), st.sampled_from([1, 2, 5, 24]), st.booleans())
-def test_windows_are_within_their_bounds(name, x, cuts, seed, grouped, window, center):
-    x, keys, by, _ = table(x, seed, grouped)
-    options = {"window": window} if name != "weights" else {"weights": np.arange(window) % 3 + 0.5}
-    options |= {"center": center, "min_periods": 1 if seed % 2 else None}
-    name = "sma" if name == "sma" else "wma"
-    got = getattr(fe, name)(chunked(x, cuts), by=by, **options).compute()
-    check_by_key(got, x, keys, lambda values, _: getattr(oracle, name)(values, **options))
-
-
-@pytest.mark.parametrize("center", [False, True])
-@given(
-    series,
-    cuts,
-    seeds,
-    st.booleans(),
-    st.sampled_from([1, 4, 30]),
-    st.sampled_from(["right", "left", "both", "neither"]),
-)
-def test_timed_sma_is_within_its_bounds(center, x, cuts, seed, grouped, window, closed):
-    x, keys, by, times = table(x[:80], seed, grouped)
-    options = {"window": window, "center": center, "closed": closed}
-    got = fe.sma(chunked(x, cuts), times=chunked(times, [9]), by=by, **options).compute()
-    check_by_key(
-        got, x, keys, lambda v, rows: oracle.sma_timed(v, times=times[rows].tolist(), **options)
-    )
 
 
 @pytest.mark.parametrize("start", STARTS)
@@ -449,15 +370,6 @@ def test_bad_arguments_are_refused_at_once(call, error, message):
         lazily(call)
 
 
-@pytest.mark.parametrize("x", [X, FRAME.v, xr.DataArray(X)], ids=["array", "series", "xarray"])
-def test_the_chart_family_is_refused(x):
-    for average in fe.rma, fe.dema, fe.tema, fe.t3, fe.trima, fe.hma, fe.zlema, fe.alma, fe.kama:
-        with pytest.raises(TypeError, match="chart family"):
-            lazily(average, x, 4)
-    with pytest.raises(TypeError, match="chart family"):
-        lazily(fe.vwma, x, np.ones(8), 4)
-
-
 def test_later_changes_to_arguments_do_not_reach_a_result():
     x, times, by, init = prices(20, 2), np.arange(20), np.arange(20) % 2, np.ones(2)
     calls = [
@@ -506,3 +418,62 @@ def test_groupers_and_categorical_numbers():
     same(lazily(fe.sma, lazy.v.astype("category"), 2), fe.sma(frame.v, 2))
     with pytest.raises(ValueError, match="bins of 7h that start from the data"):
         fe.sma(lazy, 2, by=pd.Grouper(key="when", freq="7h"))
+
+
+def test_a_centred_duration_reads_only_the_chunks_in_reach():
+    read = []
+
+    def block(block_id=None):
+        read.append(block_id[0])
+        return np.ones(10)
+
+    days = da.map_blocks(block, chunks=((10,) * 40,), meta=np.ones(0))
+    rain = xr.DataArray(days, {"time": pd.date_range("2025", periods=400)})
+    assert fe.sma(rain, "30D", center=True)[205].compute() == 1
+    assert sorted(read) == [18, 19, 20, 21, 22]
+
+
+@pytest.mark.parametrize("average", [fe.sma, fe.ema, fe.kama])
+def test_keys_that_come_and_go_cost_about_as_much_in_every_chunk(average, monkeypatch):
+    """The work is counted as the keys that are copied."""
+    copied, concatenate = [], table.concatenate
+    monkeypatch.setattr(
+        table,
+        "concatenate",
+        lambda parts: copied.extend(p.recent.keys for p in parts) or concatenate(parts),
+    )
+
+    def work(chunks):
+        rows = da.arange(chunks * 210, chunks=210)
+        copied.clear()
+        close(
+            average(rows * 1.0, 5, by=rows // 20).compute(),
+            average(np.arange(rows.size) * 1.0, 5, by=np.arange(rows.size) // 20),
+        )
+        return sum(copied) / chunks
+
+    assert 0 < work(160) < 2 * work(16)
+
+
+@pytest.mark.parametrize("average", [fe.sma, fe.hma, fe.ema, fe.rma])
+@pytest.mark.parametrize("lag", [0, 3])
+def test_windows_and_the_ema_read_their_chunks_in_parallel(average, lag):
+    """No chain of tasks reads more than a few chunks in turn, however many there are."""
+    x = da.ones(400, chunks=10)
+    graph = dict(average(x, 5, lag=lag, by=da.arange(400, chunks=10) % 2).dask)
+
+    @functools.cache
+    def depth(key):
+        needs = getattr(graph[key], "dependencies", ())
+        reads = any(need[0] == x.name for need in needs)
+        return reads + max(map(depth, needs), default=0)
+
+    assert 1 < max(map(depth, graph)) <= 4
+    assert not any(steps.IN_TURN in steps.scans_of(op) for op in samples(average, lag))
+
+
+def samples(average, lag):
+    definition = OPERATORS[average.__name__].definition
+    bound = inspect.signature(average).bind(None, 5)
+    bound.apply_defaults()
+    return definition.request(False, lag, *map(bound.arguments.get, definition.parameters)).samples

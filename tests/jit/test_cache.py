@@ -34,9 +34,9 @@ def entries(tmp_path):
 
 def edit(installed):
     """Code that makes every load of a vector add one."""
-    path = installed / "fastema/_kernels/tracks.py"
-    old = "return raw if raw.type == FLOATS else"
-    new = "return self.e.ir.fadd(raw, FLOATS(1.0)) if raw.type == FLOATS else"
+    path = installed / "fastema/_simd/access.py"
+    old = "return raw if raw.type == floats else"
+    new = "return self.e.ir.fadd(raw, floats(1.0)) if raw.type == floats else"
     assert old in path.read_text("utf-8")
     return f"""
 import pathlib

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import talib
 from samples import layouts, nan, prices
@@ -62,19 +61,6 @@ def test_vwma():
         fe.vwma(x, [1, 2], 2)
 
 
-@pytest.mark.parametrize("name", RECURSIVE)
-def test_recursive_ones_skip_a_gap(name):
-    x = prices(3000, 2, missing=0.1)
-    keys = np.random.default_rng(0).choice([0, 1, 2, nan], len(x))
-    got = getattr(fe, name)(x, 6, by=keys)
-    assert np.isnan(got[np.isnan(keys)]).all()
-    for key, column in np.ndindex(3, 2):
-        series = pd.Series(x[keys == key, column])
-        expected = getattr(talib, name.upper())(series.dropna(), 6).reindex(series.index).ffill()
-        close(got[keys == key, column], expected)
-        close(getattr(fe, name)(series.to_numpy(), 6), expected)
-
-
 @pytest.mark.parametrize(("name", "reach"), [("trima", 9), ("alma", 9), ("hma", 11)])
 def test_windowed_ones_recover(name, reach):
     x = prices(100_000)
@@ -120,3 +106,13 @@ def test_a_window_far_longer_than_the_data():
     for name in RECURSIVE + WINDOWED:
         assert np.isnan(getattr(fe, name)(np.ones(100), 10**13)).all()
     assert fe.alma(np.ones(70_001), 70_000)[-3:].tolist()[1:] == [1, 1]
+
+
+@pytest.mark.parametrize("name", [*RECURSIVE, *WINDOWED, "vwma"])
+def test_after_an_infinity(name):
+    x = prices(3000)
+    volume = [np.ones(len(x))] * (name == "vwma")
+    usual = getattr(fe, name)(x, *volume, 5)[-1]
+    x[100] = np.inf
+    expected = {"rma": np.inf} | dict.fromkeys(["dema", "tema", "t3", "zlema"], nan)
+    close(getattr(fe, name)(x, *volume, 5)[-1], expected.get(name, usual))

@@ -44,7 +44,7 @@ def test_what_peers_get_wrong():
 def test_ema_is_within_its_bound(x, steps, halflife, adjust, least):
     times, options = ticks(len(x), steps), {"adjust": adjust, "min_periods": least}
     got = fe.ema(x, halflife=halflife, times=times, **options)
-    oracle.check(got, oracle.ema_timed(x, halflife, times.tolist(), **options))
+    oracle.check(got, oracle.ema(x, halflife=halflife, times=times.tolist(), **options))
 
 
 @given(series, STEPS, st.sampled_from([0.5, 1, 4, 25, 1e30]), st.booleans(), st.integers(0, 3))
@@ -52,7 +52,7 @@ def test_ema_is_within_its_bound(x, steps, halflife, adjust, least):
 def test_sma_is_within_its_bound(closed, x, steps, window, center, least):
     x, options = x[:80], {"center": center, "closed": closed, "min_periods": least}
     times = ticks(len(x), steps)
-    expected = oracle.sma_timed(x, window, times.tolist(), **options)
+    expected = oracle.sma(x, window, times=times.tolist(), **options)
     oracle.check(fe.sma(x, window, times=times, **options), expected)
     if times.max(initial=0) < 2**53:
         oracle.check(fe.sma(x, window / 4, times=times / 4, **options), expected)
@@ -61,8 +61,8 @@ def test_sma_is_within_its_bound(closed, x, steps, window, center, least):
 @pytest.mark.parametrize("seed", range(3))
 def test_hostile_data_in_every_layout(seed):
     x, times = hostile(500, seed, infinities=seed > 1), ticks(500, [0, 1, 1, 2, 5, 900], seed)
-    sma = oracle.sma_timed(x, 12, times.tolist())
-    emas = {a: oracle.ema_timed(x, 4, times.tolist(), adjust=a) for a in (True, False)}
+    sma = oracle.sma(x, 12, times=times.tolist())
+    emas = {a: oracle.ema(x, halflife=4, times=times.tolist(), adjust=a) for a in (True, False)}
     for data, index in layouts(x):
         oracle.check(fe.sma(data, 12, times=times)[index], sma)
         for adjust, ema in emas.items():
@@ -84,7 +84,7 @@ def test_a_long_ema_on_any_number_of_threads(halflife, adjust):
     finally:
         fe.set_num_threads(before)
     assert_array_equal(*results)
-    oracle.check(results[0], oracle.ema_timed(x, halflife, times.tolist(), adjust=adjust))
+    oracle.check(results[0], oracle.ema(x, halflife=halflife, times=times.tolist(), adjust=adjust))
 
 
 @pytest.mark.parametrize("closed", CLOSED)
@@ -169,7 +169,9 @@ UTC = [datetime.datetime(2025, 10, 26, int(h), tzinfo=datetime.UTC) for h in HOU
 def test_times_and_durations_of_any_kind(times, duration):
     x = [8, 2, 4, 6]
     assert_array_equal(fe.sma(x, duration, times=times), [8, 5, 4, 5])
-    oracle.check(fe.ema(x, halflife=duration, times=times), oracle.ema_timed(x, 2, HOURS.tolist()))
+    oracle.check(
+        fe.ema(x, halflife=duration, times=times), oracle.ema(x, halflife=2, times=HOURS.tolist())
+    )
 
 
 def test_dates_and_months():
