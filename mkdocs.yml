@@ -6,6 +6,7 @@ use_directory_urls: false
 nav:
   - index.md
   - averages.md
+  - operators.md
   - accuracy.md
   - frames.md
   - streams.md
