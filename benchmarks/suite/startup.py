@@ -18,10 +18,27 @@ def warm(average: str) -> str:
     return f"{IMPORT}; {_DATA}; fe.{average}(x, 20)"
 
 
+_EMPTY_CACHE = "d = tempfile.TemporaryDirectory(); os.environ['NUMBA_CACHE_DIR'] = d.name"
+_COLD = f"import os, tempfile; {_EMPTY_CACHE}; {IMPORT}; {_DATA}"
+
+DOZEN = """
+matrix, rows, stream = x.reshape(-1, 100), np.arange(len(x)), fe.stream.EMA(20)
+fe.ema(x, 20), fe.sma(x, 20), fe.wma(x, 20), fe.hma(x, 20)
+fe.sma(x[:500], 20), fe.ema(x.astype("f4"), 20), fe.sma(rows, 20)
+fe.sma(matrix, 20), fe.ema(matrix[:, 3], 20)
+fe.ema(x, 20, by=rows % 100), fe.sma(x, 20, times=rows)
+[stream.update(1.0) for _ in range(3)]
+"""
+
+
 def cold(average: str) -> tuple[str, str]:
     """A first call, and the set-up that gives it an empty compile cache."""
-    empty = "d = tempfile.TemporaryDirectory(); os.environ['NUMBA_CACHE_DIR'] = d.name"
-    return f"fe.{average}(x, 20)", f"import os, tempfile; {empty}; {IMPORT}; {_DATA}"
+    return f"fe.{average}(x, 20)", _COLD
+
+
+def cold_dozen() -> tuple[str, str]:
+    """The same, for a dozen different calls."""
+    return DOZEN, _COLD
 
 
 def run(*arguments: str | Path) -> str:

@@ -92,6 +92,10 @@ class Startup:
     timeraw_import_and_call.warmup_time = 0.01  # one run, which fills the cache
 
 
+def timeraw_first_dozen_calls_cold() -> tuple[str, str]:
+    return startup.cold_dozen()
+
+
 def timeraw_import() -> str:
     return startup.IMPORT
 

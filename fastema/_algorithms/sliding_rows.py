@@ -95,7 +95,7 @@ def _pass(name: str, aggregate: Aggregate, checked: bool, short: bool) -> Callab
         while row < stop:
             block_stop = stop
             if not short:
-                suffix, k = nothing, share - 1
+                suffix, k = nothing, share - 1  # k counts down to 0, and up again with the prefix
                 while k > 0:
                     suffix = merge(summary(inputs, row + ahead - (share - k) * rows), suffix, 1.0)
                     k -= 1

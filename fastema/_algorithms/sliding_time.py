@@ -67,15 +67,15 @@ def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> n
     """The largest difference from `time`, back (-1) or ahead (1), that lies in its window.
 
     Float times that differ from the edge by their own rounding lie on it. Two rounded times are
-    less than an ulp off together. A grid such as `start + k * step` is rounded twice, and gets that
-    allowance too while it is nothing beside the window. Coarser floats may well be exact, and then
-    differences a whole ulp apart must not be confused.
+    less than an ulp off together. A grid such as `start + k * step` is rounded twice, and near zero
+    it keeps the errors of its start; so it gets more, while that is nothing beside the window.
+    Coarser floats may well be exact, and then differences a whole ulp apart must not be confused.
     """
     if not floats:
         return edge.farthest
     size = min(max(abs(time), abs(time + way * edge.length)), 1e308)
     ulp = np.uint64(_bits(size) & np.uint64(0x7FF << 52)).view(np.float64) * p.epsilon
-    slack = max(0.999 * ulp, min(2 * ulp + 2.0**-51 * edge.length, 2.0**-20 * edge.length))
+    slack = max(0.999 * ulp, min(2 * ulp + 2.0**-42 * edge.length, 2.0**-20 * edge.length))
     if edge.closed:
         return _bits(edge.length + slack)
     return max(_bits(max(edge.length - slack, 0.0)), np.uint64(1)) - np.uint64(1)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def is_grouper(value: object) -> TypeGuard["pd.Grouper"]:
-    return adapter_of(value) is not None and type(value).__name__.endswith("Grouper")
+    return adapter_of(value) is not None and type(value).__name__ in ("Grouper", "TimeGrouper")
 
 
 def _has_fixed_bins(grouper: "pd.Grouper") -> bool:

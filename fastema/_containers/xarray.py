@@ -46,12 +46,20 @@ def _plain(data: object) -> object:
     return variable.to_index() if isinstance(variable, xr.IndexVariable) else variable.data
 
 
+def _column(name: str, data: object) -> object:
+    if not isinstance(data, xr.DataArray | xr.Variable):
+        raise TypeError(f"{name} must be a name or a DataArray, got a {type(data).__name__}")
+    return _plain(data)
+
+
 def keys(by: object) -> Keys:
-    return keys_of(by.values) if isinstance(by, pd.Index) else read_keys(_plain(by))
+    return keys_of(by.values) if isinstance(by, pd.Index) else read_keys(_column("by", by))
 
 
 def times(data: object) -> Times:
-    return times_of(data.values) if isinstance(data, pd.Index) else read_times(_plain(data))
+    return (
+        times_of(data.values) if isinstance(data, pd.Index) else read_times(_column("times", data))
+    )
 
 
 def _is_time(coordinate: xr.DataArray) -> bool:
@@ -91,17 +99,12 @@ def _matched(
 
 class _DataArray(Unwrapped):
     def __init__(self, x: xr.DataArray, dim: Hashable, arguments: Arguments) -> None:
-        further = {
-            name: _matched(name, value, x, x.dims).data
-            if isinstance(value, xr.DataArray)
-            else value
-            for name, value in arguments.further.items()
-        }
-        data = (
-            x.data
-            if is_lazy(x.data)
-            else numbers(x, "x" if x.name is None else f"variable {x.name!r}")
-        )
+        lazy, further = is_lazy(x.data), dict(arguments.further)
+        for name, value in further.items():
+            if isinstance(value, xr.DataArray):
+                matched = _matched(name, value, x, x.dims)
+                further[name] = matched.data if lazy else matched.values
+        data = x.data if lazy else numbers(x, "x" if x.name is None else f"variable {x.name!r}")
         # A DataArray with a chunked coordinate would pass for chunked itself.
         by, times = _plain(arguments.by), _plain(arguments.times)
         super().__init__(data, Arguments(x.get_axis_num(dim), by, times, further))

@@ -43,11 +43,12 @@ class Rows(NamedTuple):
 
     def cut(self, starts: Array, lengths: Array) -> "Rows":
         """A float64 copy with a key for each range of rows."""
-        rows = ranges(starts, lengths)
+        single = len(starts) == 1  # a slice is quicker, but does not copy
+        rows = slice(starts[0], starts[0] + lengths[0]) if single else ranges(starts, lengths)
         return Rows(
-            tuple(x[:, rows].astype(FLOAT64, copy=False) for x in self.inputs),
+            tuple(x[:, rows].astype(FLOAT64, copy=single) for x in self.inputs),
             bounds_of(lengths),
-            self.times and Times(self.times.ticks[rows], self.times.clock),
+            self.times and Times(self.times.ticks[rows].copy(), self.times.clock),
         )
 
     def span(self, start: int, stop: int) -> "Rows":

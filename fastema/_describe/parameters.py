@@ -198,8 +198,10 @@ class Duration(NamedTuple):
         if is_duration(value):
             return cls(name, repr(value), seconds_in(name, value), True)
         number = _checks.real(name, value, lambda v: v > 0, "a positive number or a duration")
-        exact = int(value) if isinstance(value, int | np.integer) else number
-        return cls(name, repr(value), Fraction(exact), False)
+        exact = Fraction(int(value) if isinstance(value, int | np.integer) else number)
+        if isinstance(value, np.float16 | np.float32) and number % 1:
+            exact = Fraction(str(value))  # its own rounding would move it off the times' grid
+        return cls(name, repr(value), exact, False)
 
     def on(self, clock: Clock) -> Ticks:
         if self.in_seconds and not clock.seconds:

@@ -78,12 +78,15 @@ def _run_band(
         out_origin, out_rows = _extent(word(arguments, OUT_BOUNDS), key, task.out_rows)
         neighbours = task.series - done if plan.by_key else plan.inners - inner
         series = min(plan.lanes, task.series - done, neighbours)
-        for other in range(key + 1, key + series if plan.by_key else 0):
-            rows = out_rows = max(rows, _extent(bounds, other, 0)[1])  # the rest are padded
+        if plan.by_key:  # keys that share a vector are padded to the longest
+            for other in range(key + 1, key + series):
+                rows = out_rows = max(rows, _extent(bounds, other, 0)[1])
 
-        # Row r's result goes to row r - shift. The last rows of a lag wait for a later call.
-        shift, waiting = rows - out_rows - plan.lag, max(plan.lag, 0)
-        begin, limit = max(rows - out_rows - waiting, 0), rows - waiting
+        # All rows here are the key's in the inputs, which start with any recent ones. Those from
+        # `begin` to `limit` are computed; under a lag, the last ones wait for a later call.
+        recent, waiting = rows - out_rows, max(plan.lag, 0)
+        begin, limit = max(recent - waiting, 0), rows - waiting
+        shift = recent - plan.lag  # row r's result goes to the key's row r - shift in the outputs
         out_first = max(begin + task.offset, shift)
         piece_end = begin + task.offset + plan.fold * min(plan.piece, rows)
         out_end = max(min(piece_end, limit), out_first)

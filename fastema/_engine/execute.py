@@ -134,9 +134,11 @@ def compute(
 
 def _blank_lagged(lag: int, rows: Rows, outputs: tuple[Array, ...], out_bounds: Array) -> None:
     lengths = np.diff(out_bounds)
-    counts = (lag - (rows.lengths - lengths) if lag > 0 else np.full_like(lengths, -lag)).clip(
-        0, lengths
-    )
-    places = ranges(out_bounds[:-1] if lag > 0 else out_bounds[1:] - counts, counts)
+    if lag > 0:  # each key's first rows, unless its recent rows have results for them
+        counts = (lag - (rows.lengths - lengths)).clip(0, lengths)
+        places = ranges(out_bounds[:-1], counts)
+    else:  # each key's last rows
+        counts = np.minimum(-lag, lengths)
+        places = ranges(out_bounds[1:] - counts, counts)
     for out in outputs:
         out[:, places] = math.nan

@@ -94,9 +94,11 @@ class Job:
 
     def _repeat_over_cuts(self, x: Array, outputs: tuple[Array, ...]) -> None:
         lag, piece = self._operator.lag, self._cuts.piece
-        shift = x.shape[1] - outputs[0].shape[1] - lag  # from a result's row to its input's
-        begin = max(shift + min(lag, 0), 0)
-        before_cut = begin + max(shift - begin, 0) // piece * piece + piece - 1  # the first shown
+        recent = x.shape[1] - outputs[0].shape[1]
+        shift = recent - lag  # row r's result goes to row r - shift of the outputs
+        begin = max(recent - max(lag, 0), 0)  # the first row that was computed
+        dropped = max(shift - begin, 0) // piece  # whole pieces that a negative lag does not show
+        before_cut = begin + (dropped + 1) * piece - 1
         x = x[:, before_cut : x.shape[1] - max(lag, 0)]
         if x.shape[1] > 1 and math.isnan(x[:, 1::piece].min()):
             for out in outputs:

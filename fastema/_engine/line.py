@@ -17,7 +17,7 @@ from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, WORD, as_int, read, word, write
 from fastema._jit.primitives import keep_loops
 
-_WIDEST = 2**16  # the longest history for which a line sets room aside
+_WIDEST = 2**19  # the longest history for which a line sets room aside
 
 
 class _Head(NamedTuple):
@@ -54,7 +54,19 @@ def _take(address: int, x: int, out: int, rows: int) -> None:
         (x, joined, rows, as_int(0)),
     ):
         write(arguments + ARRAYS * WORD, (source, out))
-        bundle = Bundle(0, 0, 1, 0, 0, stop, -shift, start, stop, line.state, WORD)
+        bundle = Bundle(
+            outer=0,
+            inner=0,
+            width=1,
+            bounds=0,
+            origin=0,
+            rows=stop,
+            out_origin=-shift,
+            out_first=start,
+            out_end=stop,
+            state=line.state,
+            state_stride=WORD,
+        )
         walk(plan, steps, arguments, space, bundle, start, stop)
     if rows > joined:
         _move(x + (rows - joined) * WORD, line.recent, joined)

@@ -77,7 +77,7 @@ def run(
         outputs[0].shape[1],
         rows.keys,
         state is not None,
-        times and _in_rows(operator, rows, times),
+        None if times is None else _in_rows(operator, rows, times),
         state is None and _has_short_keys(operator, rows, outputs[0]),
     )
-    return job.run(arrays, bounds, times and times.ticks, state)
+    return job.run(arrays, bounds, None if times is None else times.ticks, state)

@@ -78,7 +78,7 @@ def _implementation(
         raise TypingError(str(error)) from None
 
     parameters = inspect.signature(function).parameters
-    names = {"compute": definition.compute, "Outputs": definition.outputs}
+    names = {"compute": definition.compute, "Outputs": definition.outputs, "float64": np.float64}
     names |= {f.__name__: f for f in (_series, _present, _spread, _finished)}
 
     def checked(name: str, parameter: Parameter) -> str:
@@ -92,6 +92,8 @@ def _implementation(
         return f"check_{name}({name})"
 
     inputs = [f"_series({name}, x, axis)" for name in definition.inputs]
+    if len({given[name].dtype for name in definition.inputs}) > 1:
+        inputs = [f"{series}.astype(float64)" for series in inputs]
     settings = [checked(name, parameter) for name, parameter in definition.parameters.items()]
     outputs = [f"results.{field}" for field in getattr(definition.outputs, "_fields", ())]
     outputs = outputs or ["results"]

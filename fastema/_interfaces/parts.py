@@ -44,6 +44,9 @@ class Part:
             self._cube = Cube.of(self._x, 0)
             self._batch = Batch.of(tuple(map(self._cube.view, inputs)), self.order)
 
+    def __len__(self) -> int:
+        return len(self._x)
+
     @property
     def rows(self) -> Rows:
         return self._batch.rows

@@ -60,12 +60,12 @@ class Panel:
 
     def _scales(self) -> Array:
         """For each series, a power of two under which its squared errors can be summed."""
-        largest = np.fmax(np.abs(self.inits), 0.0)
-        if self.extents[:, 1].any():
-            sizes = np.abs(self.values[..., 0])
-            sizes[sizes == math.inf] = 0.0
-            largest = np.fmax(largest, np.fmax.reduceat(sizes, self.bounds[:-1], axis=1).ravel())
-        return np.ldexp(1.0, np.minimum(_TOP_EXPONENT - np.frexp(largest)[1], 1000))
+        # Against forecasts of zero, the error is the mean magnitude. Shrunk, it cannot overflow.
+        shrunk, zeros = np.full(len(self.inits), 2.0**-64), np.zeros(self.values.size)
+        sizes = scored(_kernels.scorer(), self.values, self.extents, shrunk, zeros)[_kernels.MAE]
+        sizes = np.fmax(sizes, np.abs(self.inits) * shrunk)
+        exponents = _TOP_EXPONENT - 64 - np.frexp(np.fmax(sizes, 5e-324))[1]
+        return np.where(np.isfinite(sizes), np.ldexp(1.0, np.minimum(exponents, 1000)), 1.0)
 
     def shifted(self, fill: Callable[[Array], object]) -> Forecasts:
         """Make the averages that `fill(out)` writes into forecasts for the rows after theirs."""

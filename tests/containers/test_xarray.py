@@ -141,3 +141,15 @@ def test_zoned_times():
     rain = xr.DataArray([2, 4, 9, 5], {"time": time})
     assert fe.sma(rain, "2h").values.tolist() == [2, 3, 6.5, 7]
     assert fe.sma(rain, 1, by="time").values.tolist() == [2, 4, 9, 5]
+
+
+def test_keys_and_times_that_are_no_column():
+    with pytest.raises(TypeError, match="by must be a name or a DataArray, got a Dataset"):
+        fe.sma(DATA.rain, 2, by=DATA)
+
+
+def test_a_chunked_volume_beside_data_in_memory():
+    data = xr.Dataset(
+        {"price": ("t", [10, 20, 30]), "volume": xr.Variable("t", [3, 1, 0]).chunk(2)}
+    )
+    assert fe.vwma(data, "volume", 2).price.values.tolist()[1:] == [12.5, 20]

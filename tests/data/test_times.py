@@ -273,6 +273,7 @@ def test_an_infinity_with_no_weight_is_hidden():
         lambda k: k / 10,
         lambda k: k * 0.1 + 7.3,
         lambda k: 1.7e9 + k / 10,
+        lambda k: np.arange(-100, 200, 0.1)[k],
         lambda k: (k / 10).astype(np.float32),
     ],
 )
@@ -286,6 +287,10 @@ def test_float_times_on_the_edge_of_a_window(grid, closed):
     stream = fe.stream.SMA(0.6, closed=closed)
     got = [stream.update(x[rows], times=grid(rows)) for rows in np.split(steps, 300)]
     assert_allclose(np.concatenate(got), fe.sma(x, 6, times=steps, closed=closed), rtol=1e-12)
+
+
+def test_a_float32_window_on_finer_times():
+    assert fe.sma(np.arange(8), np.float32(0.3), times=np.arange(8) / 10)[-1] == 6
 
 
 def test_whole_numbers_held_as_floats_stay_exact():

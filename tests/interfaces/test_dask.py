@@ -350,6 +350,7 @@ FRAME = dd.from_dict({"k": list("abababab"), "v": range(8)}, npartitions=2)
         (lambda: fe.sma(X, 2, by=[1, 2]), ValueError, "each of the 8 rows"),
         (lambda: fe.sma(X, 2, by=X), ValueError, "one dimension"),
         (lambda: fe.sma(X[X[:, 0] > 0], 2, by=range(8)), ValueError, "compute_chunk_sizes"),
+        (lambda: fe.vwma(X[X[:, 0] > 0], range(8), 2), ValueError, "compute_chunk_sizes"),
         (lambda: fe.ema(X, 2, init=[1, 2, 3]), ValueError, "init must"),
         (lambda: fe.ema(FRAME, 2), TypeError, "column 'k'"),
         (lambda: fe.ema(FRAME, 2, by="key"), ValueError, "by names 'key'"),

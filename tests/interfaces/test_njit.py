@@ -35,3 +35,9 @@ def test_float32_columns_in_a_parallel_loop():
 def test_errors_name_the_argument(call, error, words):
     with pytest.raises(error, match=words):
         numba.njit(call)(prices(20))
+
+
+def test_inputs_of_different_dtypes():
+    x, volume = prices(50).astype(np.float32), prices(50, seed=1)
+    got = numba.njit(lambda x, volume: fe.vwma(x, volume, 3))(x, volume)
+    np.testing.assert_allclose(got, fe.vwma(x, volume, 3), rtol=2e-7, strict=True)

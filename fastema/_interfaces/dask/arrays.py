@@ -4,9 +4,9 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import dask.array as da
 import numpy as np
@@ -22,7 +22,7 @@ from fastema._describe.definitions import Request
 from fastema._engine.evaluate import starts_of
 from fastema._interfaces.call import apply
 from fastema._interfaces.dask.graph import Graph
-from fastema._interfaces.dask.steps import HEAD, TAIL, Job, reach_of
+from fastema._interfaces.dask.steps import HEAD, TAIL, Call, reach_of
 
 
 class _Column(NamedTuple):
@@ -61,14 +61,18 @@ def _column(name: str, given: object, sizes: tuple[int, ...]) -> _Column:
     return _Column(whole, cut(0, 0), [*itertools.starmap(cut, itertools.pairwise(ends))])
 
 
+def _unknown_sizes(name: str) -> ValueError:
+    return ValueError(
+        f"{name} must be a Dask array with the same chunks as x while their sizes are unknown; or "
+        "call compute_chunk_sizes() on each first"
+    )
+
+
 def _rechunked(name: str, array: da.Array, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
     size = math.prod(map(sum, chunks))
     if not is_dask_collection(array) or math.isnan(size + array.size):
         if getattr(array, "numblocks", None) != tuple(map(len, chunks)):
-            raise ValueError(
-                f"{name} must be a Dask array with the same chunks as x while their sizes are "
-                "unknown; or call compute_chunk_sizes() on each first"
-            )
+            raise _unknown_sizes(name)
         return array
     if not size:  # Dask does not rechunk an empty array
         return da.from_array(np.empty(array.shape, array.dtype), chunks)
@@ -78,6 +82,8 @@ def _rechunked(name: str, array: da.Array, chunks: tuple[tuple[int, ...], ...]) 
 def _further(name: str, given: object, x: da.Array, axis: int) -> da.Array:
     """A further input, cut like `x` or like its time axis."""
     lazy = is_dask_collection(given)
+    if not lazy and math.isnan(x.size):
+        raise _unknown_sizes(name)
     array = da.asarray(given) if lazy else da.from_array(read_numbers(given, name).copy(), -1)
     further_shape(name, array.shape, x.shape, axis)
     return _rechunked(name, array, x.chunks if array.ndim == x.ndim else (x.chunks[axis],))
@@ -124,46 +130,47 @@ def defer(request: Request, x: da.Array, arguments: Arguments) -> da.Array:
     times = absent if arguments.times is None else _column("times", arguments.times, sizes)
     further = {name: _further(name, given, x, axis) for name, given in arguments.further.items()}
 
-    job, metas = Job(replace(request, starts=None), axis), [part.meta for part in parts]
+    call, metas = Call(replace(request, starts=None), axis), [part.meta for part in parts]
     empty = {name: np.empty(x._meta.shape, array.dtype) for name, array in further.items()}
-    meta = apply(job.request, x._meta, axis, metas or None, times.meta, None, empty or None)
+    meta = apply(call.request, x._meta, axis, metas or None, times.meta, None, empty or None)
     inputs = [x, times.whole, *(part.whole for part in parts), *further.values()]
-    name = f"fastema-{tokenize(job, starts, inputs)}"
+    name = f"fastema-{tokenize(call, starts, inputs)}"
 
     known = not (parts or math.isnan(sum(sizes)) or is_dask_collection(times.whole))
-    spans = _spans(request, sizes, times.whole) if known else []  # type: ignore[arg-type]
-    keys = [
-        List(*row) for row in zip(*(part.chunks for part in parts), strict=True)
-    ] or absent.chunks
-    graph, blocks = (
-        Graph(name),
-        [(array.ndim, array.__dask_keys__()) for array in (x, *further.values())],
-    )
+    spans = _spans(request, sizes, cast(Times | None, times.whole)) if known else []
+    keys = [List(*row) for row in zip(*(part.chunks for part in parts), strict=True)]
+    blocks = [_block_finder(array, axis) for array in (x, *further.values())]
 
     def chunk(at: tuple[int, ...]) -> List:
-        values, *others = (
-            TaskRef(
-                functools.reduce(operator.getitem, at if ndim == x.ndim else [at[axis]], nested)
-            )
-            for ndim, nested in blocks
-        )
-        return List(values, keys[at[axis]], times.chunks[at[axis]], *others)
+        values, *others = (find(at) for find in blocks)
+        return List(values, keys[at[axis]] if keys else None, times.chunks[at[axis]], *others)
 
+    graph = Graph(name)
     for block in np.ndindex(*x.numblocks[:axis], 1, *x.numblocks[axis + 1 :]):
         if starts is not None:
-            job = Job(request.starting(starts[_region(x, block, axis)]), axis)
+            call = Call(request.starting(starts[_region(x, block, axis)]), axis)
         run = [(*block[:axis], k, *block[axis + 1 :]) for k in range(len(sizes))]
         results = [(name, *at, *(0,) * request.sweep) for at in run]
-        graph.add_run(job, results, [*map(chunk, run)], spans)
-
+        graph.add_run(call, results, [*map(chunk, run)], spans)
     chunks = x.chunks + ((len(request.values),),) * request.sweep
-    layers = HighLevelGraph.from_collections(
-        name, graph.tasks, [*filter(is_dask_collection, inputs)]
-    )
-    if not hasattr(x, "expr"):
-        return da.Array(layers, name, chunks, meta=meta)
+    return _array(graph, [*filter(is_dask_collection, inputs)], chunks, meta)
+
+
+def _block_finder(array: da.Array, axis: int) -> Callable[[tuple[int, ...]], TaskRef]:
+    """A function from the place of a block of `x` to the block of `array` that goes with it."""
+    nested = array.__dask_keys__()
+    if array.ndim == 1:
+        return lambda at: TaskRef(nested[at[axis]])
+    return lambda at: TaskRef(functools.reduce(operator.getitem, at, nested))
+
+
+def _array(
+    graph: Graph, inputs: list[da.Array], chunks: tuple[tuple[int, ...], ...], meta: object
+) -> da.Array:
+    layers = HighLevelGraph.from_collections(graph.name, graph.tasks, inputs)
+    if not hasattr(inputs[0], "expr"):
+        return da.Array(layers, graph.name, chunks, meta=meta)
     from dask.array._array_expr._collection import from_graph  # under array query planning
 
-    return from_graph(
-        dict(layers), meta, chunks, [k for k in graph.tasks if k[0] == name], "fastema"
-    )
+    results = [key for key in graph.tasks if key[0] == graph.name]
+    return from_graph(dict(layers), meta, chunks, results, "fastema")

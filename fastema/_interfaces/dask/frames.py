@@ -16,7 +16,7 @@ from fastema._describe.definitions import Request
 from fastema._interfaces.call import apply
 from fastema._interfaces.dask.graph import Graph, Key
 from fastema._interfaces.dask.optimiser import InOrder
-from fastema._interfaces.dask.steps import Job, alone
+from fastema._interfaces.dask.steps import Call, alone
 
 Frame: TypeAlias = dd.Series | dd.DataFrame
 
@@ -31,7 +31,7 @@ def _filled(values: list[object], columns: Iterator[object]) -> list[object]:
 class Fastema(InOrder):
     """An operator, as a node of Dask's query plans. `others` holds `times` and further inputs."""
 
-    _parameters: ClassVar = ["frame", "job", "by", "others", "meta"]
+    _parameters: ClassVar = ["frame", "call", "by", "others", "meta"]
 
     @property
     def _meta(self) -> pd.Series | pd.DataFrame:
@@ -48,7 +48,7 @@ class Fastema(InOrder):
             return List(x, List(*by) if len(by) > 1 else by[0], *others)
 
         graph, chunks = Graph(self._name), [*map(chunk, range(self.npartitions))]
-        graph.add_run(self.operand("job"), self.__dask_keys__(), chunks)
+        graph.add_run(self.operand("call"), self.__dask_keys__(), chunks)
         return graph.tasks
 
 
@@ -98,5 +98,5 @@ def defer(request: Request, x: Frame, arguments: Arguments) -> Frame:
     keys, (times, *inputs) = _filled(parts, metas), _filled(others, metas)
     named = dict(zip(further, inputs, strict=True)) or None
     meta = apply(request, x._meta, axis, keys if len(keys) > 1 else keys[0], times, None, named)
-    operands = x.expr, Job(request, 0), parts, others, meta, *(column.expr for column in columns)
+    operands = x.expr, Call(request, 0), parts, others, meta, *(column.expr for column in columns)
     return new_collection(Fastema(*operands))

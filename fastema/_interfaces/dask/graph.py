@@ -8,7 +8,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from fastema._engine.table import Table
 from fastema._interfaces.dask import steps
-from fastema._interfaces.dask.steps import HEAD, TAIL, Job
+from fastema._interfaces.dask.steps import HEAD, TAIL, Call
 
 # A chain of tasks, however small, waits for the scheduler at each link, and meanwhile chunks pile
 # up in memory. So a scan has one link for this many chunks, and each task redoes the steps since.
@@ -32,29 +32,29 @@ class Graph:
         return self.tasks[key].ref()
 
     def add_run(
-        self, job: Job, keys: list[Key], chunks: list[List], spans: Sequence[range] = ()
+        self, call: Call, keys: list[Key], chunks: list[List], spans: Sequence[range] = ()
     ) -> None:
         """Add the tasks that compute each chunk under its key.
 
         `spans` holds, for each chunk, all the chunks whose rows its results read, if that is known.
         """
-        operators, nothing = job.request.samples, [None] * len(keys)
+        operators, nothing = call.request.samples, [None] * len(keys)
         tails, heads = (
-            self._edges(job, side, keys, chunks, spans)
+            self._edges(call, side, keys, chunks, spans)
             if steps.reach_of(operators, side) != (0, 0, None)
             else nothing
             for side in (TAIL, HEAD)
         )
-        states = [self._states(job, k, keys, chunks, tails) for k in range(len(operators))]
+        states = [self._states(call, k, keys, chunks, tails) for k in range(len(operators))]
         for key, *arguments in zip(keys, chunks, tails, heads, *states, strict=True):
-            self._add("", key, steps.finish, job, *arguments)
+            self._add("", key, steps.finish, call, *arguments)
 
     def _edges(
-        self, job: Job, side: str, keys: list[Key], chunks: list[List], spans: Sequence[range]
+        self, call: Call, side: str, keys: list[Key], chunks: list[List], spans: Sequence[range]
     ) -> Sequence[Reference]:
         """For each chunk, the tail of all rows before it or the head of all after."""
         own = [
-            self._add(side, k, steps.edge, job, c, side) for k, c in zip(keys, chunks, strict=True)
+            self._add(side, k, steps.edge, call, c, side) for k, c in zip(keys, chunks, strict=True)
         ]
         if not spans:
             way = 1 if side == TAIL else -1
@@ -68,15 +68,20 @@ class Graph:
         return edges
 
     def _states(
-        self, job: Job, member: int, keys: list[Key], chunks: list[List], tails: Sequence[Reference]
+        self,
+        call: Call,
+        member: int,
+        keys: list[Key],
+        chunks: list[List],
+        tails: Sequence[Reference],
     ) -> Sequence[Reference]:
         """For each chunk, the state of one of the request's operators before it."""
         values: Sequence[Reference] = [None] * len(keys)
-        for number, scan in enumerate(steps.scans_of(job.request.samples[member])):
+        for number, scan in enumerate(steps.scans_of(call.request.samples[member])):
             name = f"{member}.{number}"
             summaries = [
                 self._add(
-                    f"summary{name}", key, steps.summarise, job, chunk, member, number, *before
+                    f"summary{name}", key, steps.summarise, call, chunk, member, number, *before
                 )
                 for key, chunk, *before in zip(keys, chunks, tails, values, strict=True)
             ]

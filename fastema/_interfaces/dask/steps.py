@@ -51,7 +51,7 @@ def _require_alike(*times: Times | None) -> None:
 
 
 @dataclass(frozen=True)
-class Job:
+class Call:
     """A request, as it travels to the workers."""
 
     request: Request
@@ -108,11 +108,11 @@ class Edge(NamedTuple):
         return self.trimmed(earlier.followed_by(later))
 
 
-def edge(job: Job, chunk: Chunk, side: str) -> Edge | None:
-    part, _ = job.read(chunk)
+def edge(call: Call, chunk: Chunk, side: str) -> Edge | None:
+    part, _ = call.read(chunk)
     if part.is_empty:
         return None
-    operators, rows = job.request.operators(part.clock), part.rows
+    operators, rows = call.request.operators(part.clock), part.rows
     far = carries.head(rows, _ONE_ROW) if side == TAIL else carries.tail(rows, _ONE_ROW)
     whole = Edge(part.labels, rows, far, side, reach_of(operators, side), operators[0].skips_gaps)
     return whole._replace(rows=whole.trimmed(rows))
@@ -179,13 +179,13 @@ def _due(lag: int, rows: Rows, recent: Rows) -> tuple[Rows, Rows, Array]:
 
 
 def summarise(
-    job: Job, chunk: Chunk, member: int, number: int, tail: Rows | None, earlier: Array | None
+    call: Call, chunk: Chunk, member: int, number: int, tail: Rows | None, earlier: Array | None
 ) -> Summary | None:
     """A chunk's summary for one scan of one operator."""
-    part, _ = job.read(chunk)
+    part, _ = call.read(chunk)
     if part.is_empty:
         return None
-    operator = job.request.operators(part.clock)[member]
+    operator = call.request.operators(part.clock)[member]
     scan, fresh = scans_of(operator)[number], part.fresh(operator)
     rows, recent, active = _due(operator.lag, part.rows, tail or fresh.recent)
     content = None
@@ -209,19 +209,18 @@ def pass_value(table: Table, summary: Summary | None) -> tuple[Table, Array | No
     return table.updated(summary.labels, Carry(after, nothing)), before
 
 
-def finish(job: Job, chunk: Chunk, tail: Rows | None, head: Rows | None, *states: Array) -> object:
+def finish(
+    call: Call, chunk: Chunk, tail: Rows | None, head: Rows | None, *states: Array
+) -> object:
     """A chunk's results, given the rows around it and each operator's state before it."""
-    (part, wrap), results = job.read(chunk), []
-    longest = sum(
-        rows.bounds[-1] for rows in (tail, head, None if part.is_empty else part.rows) if rows
-    )
-    for operator, state in zip(
-        job.request.operators(part.clock, int(longest)), states, strict=True
-    ):
+    part, wrap = call.read(chunk)
+    rows = len(part) + sum(int(others.bounds[-1]) for others in (tail, head) if others)
+    results = []
+    for operator, state in zip(call.request.operators(part.clock, rows), states, strict=True):
         if part.is_empty:
             results += part.blank(operator)
             continue
         fresh = part.fresh(operator)
         carry = Carry(fresh.state if state is None else state, tail or fresh.recent)
         results += part.execute(operator, carry, head)[0]
-    return wrap(np.moveaxis(np.array(results), 0, -1) if job.request.sweep else results[0])
+    return wrap(np.moveaxis(np.array(results), 0, -1) if call.request.sweep else results[0])

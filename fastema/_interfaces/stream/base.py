@@ -120,6 +120,7 @@ class Stream:
         return self._update_with(x, times=times, by=by)
 
     def _update_with(self, x: object, **columns: object) -> object:
+        """`Stream.update`, with any further inputs by name."""
         single = x is None or is_name(x) or getattr(x, "shape", None) == ()
         data = unwrap([x] if single else x, *self._arguments_of(columns, single), self._timed)
         request = self._request(data.times is not None)
