@@ -1,4 +1,4 @@
-"""Fast, accurate moving averages."""
+"""Fast, accurate moving averages and statistics."""
 
 from fastema._jit import cache as _cache  # noqa: F401  (first, to note the sources before they run)
 
@@ -7,7 +7,24 @@ from fastema._precompile import precompile
 from fastema._threads import get_num_threads, set_num_threads
 from fastema.averages import Smoothing, ema, sma, smoothing, wma
 from fastema.forecasting import Forecast, forecast
-from fastema.indicators import alma, dema, hma, kama, rma, t3, tema, trima, vwma, zlema
+from fastema.indicators import (
+    alma,
+    atr,
+    bbands,
+    dema,
+    hma,
+    kama,
+    macd,
+    rma,
+    rsi,
+    stoch,
+    t3,
+    tema,
+    trima,
+    vwma,
+    zlema,
+)
+from fastema.statistics import ewm, expanding, rolling
 from fastema.training import ExponentialMovingAverage, momentum_step
 
 # isort: split
@@ -18,18 +35,26 @@ __all__ = [
     "Forecast",
     "Smoothing",
     "alma",
+    "atr",
+    "bbands",
     "dema",
     "ema",
+    "ewm",
+    "expanding",
     "forecast",
     "get_num_threads",
     "hma",
     "kama",
+    "macd",
     "momentum_step",
     "precompile",
     "rma",
+    "rolling",
+    "rsi",
     "set_num_threads",
     "sma",
     "smoothing",
+    "stoch",
     "stream",
     "t3",
     "tema",

@@ -1,4 +1,4 @@
-"""The chart family: the moving averages of technical analysis.
+"""The chart family: the moving averages and indicators of technical analysis.
 
 On complete data they give TA-Lib's values and warm-up rows. They also recover from a missing value:
 those over a window are NaN while it is in reach, and recursive ones skip it and repeat their last
@@ -8,8 +8,8 @@ result.
 from __future__ import annotations
 
 from fastema._interfaces.call import apply
-from fastema._interfaces.registry import public
-from fastema._operators import chart, windows
+from fastema._interfaces.registry import public, public_tuple
+from fastema._operators import chart, indicators, windows
 from fastema._types import Axis, Column, Data, Lengths, Numbers
 
 
@@ -149,6 +149,7 @@ def alma(
     *,
     sigma: float = 6,
     offset: float = 0.85,
+    floor: bool = True,
     lag: int = 0,
     by: Column = None,
     axis: Axis = 0,
@@ -162,14 +163,16 @@ def alma(
     sigma : float
         The window divided by the bell's standard deviation.
     offset : float
-        Where the bell peaks, from 0 at the oldest row to 1 at the newest, rounded down to a row.
+        Where the bell peaks, from 0 at the oldest row to 1 at the newest.
+    floor : bool
+        Whether to round that down to a row. False gives TradingView's default.
 
     Examples
     --------
     >>> fe.alma([1, 2, 3, 4], 3, offset=0.5)
     array([nan, nan,  2.,  3.])
     """
-    return apply(chart.alma.request(False, lag, window, sigma, offset), x, axis, by)
+    return apply(chart.alma.request(False, lag, window, sigma, offset, floor), x, axis, by)
 
 
 @public(chart.kama)
@@ -231,3 +234,151 @@ def vwma(
     """
     request = windows.vwma.request(times is not None, lag, window, min_periods, center)
     return apply(request, x, axis, by, times, further={"volume": volume})
+
+
+@public(indicators.rsi)
+def rsi(x: Data, window: Numbers, *, lag: int = 0, by: Column = None, axis: Axis = 0) -> Data:
+    """Wilder's relative strength index: the gains' share of all moves, from 0 to 100.
+
+    Gains and losses are averaged by `rma`. Until there has been a move it is 50.
+
+    Parameters
+    ----------
+    x, window, lag, by, axis
+        As in `sma`, with `window` in rows.
+
+    Examples
+    --------
+    >>> fe.rsi([1, 4, 3, 3], 2)
+    array([nan, nan, 75., 75.])
+    """
+    return apply(indicators.rsi.request(False, lag, window), x, axis, by)
+
+
+@public(indicators.atr)
+def atr(
+    x: Data,
+    window: Numbers,
+    *,
+    high: Column,
+    low: Column,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
+    """Average true range: the `rma` of each bar's range, widened to take in the close before it.
+
+    Parameters
+    ----------
+    x, window, lag, by, axis
+        As in `sma`, with the close as `x` and `window` in rows.
+    high, low : array-like or column name
+        In the shape of `x`, or one value for each row. A bar that lacks any price is skipped.
+
+    Examples
+    --------
+    >>> fe.atr([5, 6, 9], 2, high=[6, 7, 10], low=[4, 5, 8])
+    array([nan, nan,  3.])
+    """
+    request = indicators.atr.request(False, lag, window)
+    return apply(request, x, axis, by, further={"high": high, "low": low})
+
+
+@public_tuple(indicators.macd)
+def macd(
+    x: Data,
+    fast: int = 12,
+    slow: int = 26,
+    signal: int = 9,
+    *,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
+    """Moving average convergence and divergence: a fast EMA less a slow one.
+
+    Parameters
+    ----------
+    x, lag, by, axis
+        As in `sma`.
+    fast, slow : int
+        The spans of the two EMAs. There is no sweep.
+    signal : int
+        The span of the EMA of their difference.
+
+    Returns
+    -------
+    A named tuple of `macd`, `signal` and `hist`, which is `macd - signal`
+
+    Examples
+    --------
+    >>> fe.macd([1, 2, 3, 4, 5], 1, 3, 2).macd
+    array([nan, nan, nan,  1.,  1.])
+    """
+    return apply(indicators.macd.request(False, lag, fast, slow, signal), x, axis, by)
+
+
+@public_tuple(indicators.bbands)
+def bbands(
+    x: Data, window: Numbers, k: float = 2, *, lag: int = 0, by: Column = None, axis: Axis = 0
+) -> Data:
+    """Bollinger's bands: the SMA, and `k` standard deviations (with ``ddof=0``) on either side.
+
+    Parameters
+    ----------
+    x, window, lag, by, axis
+        As in `sma`, with `window` in rows.
+    k : float
+        The bands' distance from the middle, in standard deviations.
+
+    Returns
+    -------
+    A named tuple of `upper`, `middle` and `lower`
+
+    Examples
+    --------
+    >>> fe.bbands([1, 3, 7], 2).upper
+    array([nan,  4.,  9.])
+    """
+    return apply(indicators.bbands.request(False, lag, window, k), x, axis, by)
+
+
+@public_tuple(indicators.stoch)
+def stoch(
+    x: Data,
+    window: Numbers,
+    smooth: int = 3,
+    signal: int = 3,
+    *,
+    high: Column,
+    low: Column,
+    lag: int = 0,
+    by: Column = None,
+    axis: Axis = 0,
+) -> Data:
+    """Lane's stochastic oscillator: where the close lies in its window's range, from 0 to 100.
+
+    In a window with no range that is 0.
+
+    Parameters
+    ----------
+    x, window, lag, by, axis
+        As in `sma`, with the close as `x` and `window` in rows.
+    smooth : int
+        The rows of the SMA that makes `k` of it.
+    signal : int
+        The rows of the SMA that makes `d` of `k`.
+    high, low : array-like or column name
+        In the shape of `x`, or one value for each row.
+
+    Returns
+    -------
+    A named tuple of `k` and `d`
+
+    Examples
+    --------
+    >>> fe.stoch([5, 7, 6], 2, 1, 1, high=[6, 8, 9], low=[4, 5, 6]).k
+    array([nan, 75., 25.])
+    """
+    request = indicators.stoch.request(False, lag, window, smooth, signal)
+    return apply(request, x, axis, by, further={"high": high, "low": low})

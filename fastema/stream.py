@@ -20,16 +20,21 @@ array([ nan,  nan, 12.5])
 2.0
 """
 
-from fastema._interfaces.registry import OPERATORS
-from fastema._interfaces.stream.base import Stream, stream_class
+from collections.abc import Callable
 
-__all__ = ["Stream", *map(str.upper, OPERATORS)]
+from fastema._interfaces.registry import FAMILIES, OPERATORS
+from fastema._interfaces.stream.base import Stream
+from fastema._interfaces.stream.classes import family_class, stream_class
+
+__all__ = ["Stream", *FAMILIES, *(name.upper() for name in OPERATORS if "_" not in name)]
 
 
-def __getattr__(name: str) -> type[Stream]:
+def __getattr__(name: str) -> Callable[..., Stream]:
+    if name in FAMILIES:
+        return family_class(name)  # type: ignore[return-value]
     if not (name.isupper() and name.lower() in OPERATORS):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, stream_class(*OPERATORS[name.lower()]))
+    return stream_class(name.lower())
 
 
 def __dir__() -> list[str]:

@@ -14,7 +14,7 @@ from fastema._describe.parameters import Rows
 from fastema._describe.stages import Signal, earlier, pointwise
 from fastema._interfaces.call import apply
 from fastema._interfaces.registry import public
-from fastema._operators.chart import _wilder
+from fastema._operators.chart import wilder
 from fastema._operators.sliding import complete
 from fastema._operators.windows import mean_over_rows
 from fastema._simd.vectors import Vector
@@ -33,7 +33,7 @@ def _sum(a: Vector, b: Vector) -> Vector:
 @operator()
 def _newcomer(x: Signal, y: Signal, window: Rows) -> Pair:
     level = _sum(mean_over_rows(complete(window), x), earlier(y, 2))
-    return Pair(level, _wilder(level, window))
+    return Pair(level, wilder(level, window))
 
 
 @public(_newcomer)

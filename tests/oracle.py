@@ -169,7 +169,7 @@ def _chart(formula, skips_gaps=False):
     return oracle
 
 
-def _mix(*terms):
+def mix(*terms):
     """Σ weight × pair, or None if any is."""
     if any(pair is None for _, pair in terms):
         return None
@@ -179,25 +179,23 @@ def _mix(*terms):
 def _filtered(track, weights):
     n, total = len(weights), sum(weights)
     windows = (track[i + 1 - n : i + 1] if i + 1 >= n else [None] * n for i in range(len(track)))
-    return [
-        _mix(*zip((Decimal(w) / total for w in weights), rows, strict=True)) for rows in windows
-    ]
+    return [mix(*zip((Decimal(w) / total for w in weights), rows, strict=True)) for rows in windows]
 
 
-def _seeded(track, n, alpha=None):
+def seeded(track, n, alpha=None):
     """The EMA from the mean of the first n values, of a track that lacks only its first ones."""
     alpha, results = alpha or 2 / Decimal(n + 1), []
     for pair, seed in zip(track, _filtered(track, [1] * n), strict=True):
         last = results[-1] if results else None
-        results.append(seed if last is None else _mix((1 - alpha, last), (alpha, pair)))
+        results.append(seed if last is None else mix((1 - alpha, last), (alpha, pair)))
     return results
 
 
 def _cascade(track, n, *gains):
     stages = [track]
     for _ in gains:
-        stages.append(_seeded(stages[-1], n))
-    return [_mix(*zip(gains, row, strict=True)) for row in zip(*stages[1:], strict=True)]
+        stages.append(seeded(stages[-1], n))
+    return [mix(*zip(gains, row, strict=True)) for row in zip(*stages[1:], strict=True)]
 
 
 def _t3(track, n, vfactor=0.7):
@@ -209,17 +207,18 @@ def _t3(track, n, vfactor=0.7):
 
 def _zlema(track, n):
     earlier = [None] * ((n - 1) // 2) + track
-    return _seeded([_mix((2, a), (-1, b)) for a, b in zip(track, earlier, strict=False)], n)
+    return seeded([mix((2, a), (-1, b)) for a, b in zip(track, earlier, strict=False)], n)
 
 
 def _hma(track, n):
     fast, slow = _filtered(track, range(1, max(n // 2, 1) + 1)), _filtered(track, range(1, n + 1))
-    ahead = [_mix((2, a), (-1, b)) for a, b in zip(fast, slow, strict=True)]
+    ahead = [mix((2, a), (-1, b)) for a, b in zip(fast, slow, strict=True)]
     return _filtered(ahead, range(1, math.isqrt(n) + 1))
 
 
-def _alma(track, n, sigma=6, offset=0.85):
-    distances = [(k - math.floor(offset * (n - 1))) * Decimal(sigma) / n for k in range(n)]
+def _alma(track, n, sigma=6, offset=0.85, floor=True):
+    peak = math.floor(offset * (n - 1)) if floor else Decimal(offset * (n - 1))
+    distances = [(k - peak) * Decimal(sigma) / n for k in range(n)]
     return _filtered(track, [(-(d**2) / 2).exp() for d in distances])
 
 
@@ -231,11 +230,11 @@ def _kama(track, n, fast=2, slow=30):
     for t in range(n, len(x)):
         path = sum(abs(x[k] - x[k - 1]) for k in range(t - n + 1, t + 1))
         alpha = ((abs(x[t] - x[t - n]) / path if path else 1) * (fast - slow) + slow) ** 2
-        results.append(_mix((1 - alpha, results[-1] or track[t - 1]), (alpha, track[t])))
+        results.append(mix((1 - alpha, results[-1] or track[t - 1]), (alpha, track[t])))
     return results
 
 
-rma = _chart(lambda track, n: _seeded(track, n, 1 / Decimal(n)), skips_gaps=True)
+rma = _chart(lambda track, n: seeded(track, n, 1 / Decimal(n)), skips_gaps=True)
 dema = _chart(lambda track, n: _cascade(track, n, 2, -1), skips_gaps=True)
 tema = _chart(lambda track, n: _cascade(track, n, 3, -3, 1), skips_gaps=True)
 t3 = _chart(_t3, skips_gaps=True)

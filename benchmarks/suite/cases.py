@@ -9,6 +9,7 @@ import numpy as np
 
 import fastema as fe
 
+from . import statistics as s
 from . import workloads as w
 
 AVERAGES = ("ema", "sma", "wma")
@@ -110,6 +111,31 @@ _add("Forecasts", "forecast, fit 1,000 series of 200", 50, w.forecast)
 for average in "rma", "dema", "tema", "t3", "trima", "hma", "zlema", "alma", "kama", "vwma":
     _add("Charts", average, 2, w.chart, average)
 
+for window in 20, 250:
+    for method, target in {"var": 2.5, "std": 5, "zscore": 5, "corr": 5, "beta": 5}.items():
+        _add("Statistics", f"{method}, window {window}", target, s.rolling, method, window)
+    _add("Statistics", f"min, window {window}", 3, s.rolling, "min", window)
+    for kind in "walk", "trend", "flat":
+        _add("Statistics", f"max, window {window}, {kind}", 3, s.rolling, "max", window, kind)
+_add("Statistics", "std, window 5,000", 5, s.rolling, "std", 5000)
+for method in "sum", "argmax":
+    _add("Statistics", f"{method}, window 20", None, s.rolling, method)
+for method in "std", "corr", "max", "median":
+    _add("Statistics", f"{method}, 5% missing", None, s.rolling, method, missing=0.05)
+for method in "std", "max":
+    _add("Statistics", f"{method}, by 1,000 keys", 4, s.groups, method)
+    _add("Statistics", f"{method}, uneven times", 3, s.times, method)
+    _add("Statistics", f"expanding {method}", None, s.expanding, method)
+_add("Statistics", "median, uneven times", None, s.times, "median")
+_add("Statistics", "ewm std", 8, s.ewm, "std")
+_add("Statistics", "ewm std, 5% missing", None, s.ewm, "std", 0.05)
+_add("Statistics", "ewm corr", 6, s.ewm, "corr")
+for method in "median", "quantile", "rank":
+    for window, target in {20: 15, 250: 5, 1000: 1.5, 20_000: 1.5}.items():
+        _add("Ranks", f"{method}, window {window:,}", target, s.rolling, method, window)
+for name in "rsi", "atr", "macd", "bbands", "stoch":
+    _add("Indicators", name, 3, s.indicator, name)
+
 HEADLINE = ("ema, span 20", "sma, window 20", "wma, window 20")
 
 # About one case for each kernel and interface. The gate compiles each twice, in five minutes.
@@ -141,6 +167,14 @@ GATED = (
     "forecast, fit 1,000 series of 200",
     "tema",
     "kama",
+    "std, window 20",
+    "corr, window 250",
+    "max, window 20, walk",
+    "median, window 20",
+    "median, window 1,000",
+    "ewm std",
+    "std, uneven times",
+    "rsi",
 )
 
 

@@ -23,7 +23,9 @@ def values(call: Call) -> np.ndarray:
     """Make a call, and return its result as a matrix with time down the rows."""
     with np.errstate(all="ignore"):
         result: Any = getattr(call, "read", lambda result: result)(call())
-    if isinstance(result, list):  # of columns, some of which may lack their first rows
+    if isinstance(
+        result, list | tuple
+    ):  # of columns or outputs, some of which may lack their first rows
         rows = min(map(len, result))
         result = np.transpose([np.asarray(column)[-rows:] for column in result])
     result = np.atleast_1d(result).astype(float)  # a copy, since later calls may work in place

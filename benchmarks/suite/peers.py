@@ -20,9 +20,10 @@ LIBRARIES = {  # the name on PyPI: the module to import
     "TA-Lib": "talib",
     "vector-ta": "vector_ta",
     "ferro-ta": "ferro_ta",
+    "wickra": "wickra",
     "bottleneck": "bottleneck",
     "numbagg": "numbagg",
-    "coreforecast": "coreforecast",
+    "coreforecast": "coreforecast.rolling",
     "polars": "polars",
     "pandas": "pandas",
     "NumPy": "numpy",
@@ -39,16 +40,26 @@ def prepare(peers: Peers, name: str) -> Call:
     return peers[name](importlib.import_module(LIBRARIES[name.split()[0]]))
 
 
-def _columns(function: Callable[..., Any], x: np.ndarray, *args: Any, dtype: Any = float) -> Call:
-    """Apply a function that takes only one contiguous series, at the least cost."""
+def columns(function: Callable[..., Any], *args: Any, dtype: Any = float) -> Call:
+    """Apply a function that takes only contiguous series, at the least cost.
+
+    The first arguments that are arrays of one shape are those series, or matrices of them.
+    """
+    x = args[0]
+    count = sum(getattr(arg, "shape", None) == x.shape for arg in args)
+    inputs, rest, dense = args[:count], args[count:], partial(np.ascontiguousarray, dtype=dtype)
+    if x.ndim > 1 and count == 1:
+        return lambda: [function(np.ascontiguousarray(column, dtype), *rest) for column in x.T]
     if x.ndim > 1:
-        return lambda: [function(np.ascontiguousarray(column, dtype), *args) for column in x.T]
+        return lambda: [
+            function(*map(dense, row), *rest) for row in zip(*(a.T for a in inputs), strict=True)
+        ]
     if x.flags.c_contiguous and x.dtype == dtype:
-        return partial(function, x, *args)
-    return lambda: function(np.ascontiguousarray(x, dtype), *args)
+        return partial(function, *args)
+    return lambda: function(*map(dense, inputs), *rest)
 
 
-def _polars(pl: Any, x: np.ndarray, method: str, **options: Any) -> Call:
+def from_polars(pl: Any, x: np.ndarray, method: str, **options: Any) -> Call:
     if x.ndim == 1:
         return partial(getattr(pl.Series(x, nan_to_null=True), method), **options)
     frame = pl.DataFrame(x, orient="row", nan_to_null=True)
@@ -63,7 +74,7 @@ def _pandas(pd: Any, x: np.ndarray, method: str, **options: Any) -> Call:
 def _coreforecast(module: str, function: str, x: np.ndarray, *args: Any) -> Call:
     function = getattr(importlib.import_module(f"coreforecast.{module}"), function)
     skip_missing = bool(np.isnan(x).any())
-    return _columns(function, x, *args, skip_missing, dtype=np.result_type(x, np.float32))
+    return columns(function, x, *args, skip_missing, dtype=np.result_type(x, np.float32))
 
 
 def chart(name: str, x: np.ndarray, *args: Any) -> Peers:
@@ -73,17 +84,23 @@ def chart(name: str, x: np.ndarray, *args: Any) -> Peers:
         last = args[-1] - 1
         shape = {"t3": (0.7,), "alma": (int(0.85 * last) / last, 6.0)}.get(name, ())
         function = getattr(ta, {"rma": "wilders", "t3": "tilson"}.get(name, name))
-        return _columns(function, x, *args, *shape)
+        return columns(function, x, *args, *shape)
 
     def ferro_ta(ta: Any) -> Call:
         function = getattr(ta, "HULL_MA" if name == "hma" else name.upper())
         skipping = partial(function, nan_policy="skip")
-        return _columns(skipping if np.isnan(x).any() else function, x, *args)
+        return columns(skipping if np.isnan(x).any() else function, x, *args)
+
+    def wickra(ta: Any) -> Call:
+        kind, window = getattr(ta, "SMMA" if name == "rma" else name.upper()), args[-1]
+        method = "batch_fast" if hasattr(kind, "batch_fast") else "batch"
+        return columns(lambda *series: getattr(kind(window), method)(*series), x, *args[:-1])
 
     return {
-        "TA-Lib": lambda ta: _columns(getattr(ta, name.upper()), x, *args),
+        "TA-Lib": lambda ta: columns(getattr(ta, name.upper()), x, *args),
         "vector-ta": vector_ta,
         "ferro-ta": ferro_ta,
+        "wickra": wickra,
     }
 
 
@@ -99,7 +116,7 @@ def ema(x: np.ndarray, span: int, adjust: bool = True, init: Any = None) -> Peer
         "coreforecast": lambda _: _coreforecast(
             "exponentially_weighted", "exponentially_weighted_mean", x, alpha
         ),
-        "polars": lambda pl: _polars(pl, x, "ewm_mean", span=span, adjust=adjust),
+        "polars": lambda pl: from_polars(pl, x, "ewm_mean", span=span, adjust=adjust),
         "pandas": lambda pd: _pandas(pd, x, "ewm", span=span, adjust=adjust),
         "SciPy": lambda sp: partial(sp.signal.lfilter, [alpha], [1, alpha - 1], x, axis=0),
     }
@@ -112,7 +129,9 @@ def sma(x: np.ndarray, window: int, min_periods: int | None = None) -> Peers:
         "bottleneck": lambda bn: partial(bn.move_mean, x, window, least, 0),
         "numbagg": lambda nb: partial(nb.move_mean, x, window=window, min_count=least, axis=0),
         "coreforecast": lambda _: _coreforecast("rolling", "rolling_mean", x, window, least),
-        "polars": lambda pl: _polars(pl, x, "rolling_mean", window_size=window, min_samples=least),
+        "polars": lambda pl: from_polars(
+            pl, x, "rolling_mean", window_size=window, min_samples=least
+        ),
         "pandas": lambda pd: _pandas(pd, x, "rolling", window=window, min_periods=least),
         "SciPy": lambda sp: partial(sp.ndimage.uniform_filter1d, x, window, **filtered),
         **_convolved(x, np.ones(window), min_periods),
@@ -142,7 +161,7 @@ def _convolved(x: np.ndarray, weights: np.ndarray, min_periods: int | None) -> P
         return np.convolve(np.where(here, series, 0), *args) / np.convolve(here, *args)
 
     function = over_gaps if min_periods else np.convolve
-    peer = {"NumPy": lambda _: _columns(function, x, kernel, "valid", dtype=kernel.dtype)}
+    peer = {"NumPy": lambda _: columns(function, x, kernel, "valid", dtype=kernel.dtype)}
     return peer if len(weights) <= _DIRECT else {}
 
 

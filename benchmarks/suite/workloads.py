@@ -145,9 +145,12 @@ def groups(average: str, count: int, window: int = WINDOW, text: bool = False) -
     )
 
 
+def uneven_times() -> np.ndarray:
+    return np.datetime64("2025-01-01", "ns") + np.cumsum(noise(dtype=int)[::-1] * 10**7)
+
+
 def times(average: str) -> Work:
-    x, length = noise(), np.timedelta64(WINDOW, "s")
-    when = np.datetime64("2025-01-01", "ns") + np.cumsum(noise(dtype=int)[::-1] * 10**7)
+    x, when, length = noise(), uneven_times(), np.timedelta64(WINDOW, "s")
 
     def in_polars(pl: Any) -> Call:
         series, by = pl.Series(x), pl.Series(when)

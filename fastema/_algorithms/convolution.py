@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastema._algorithms.sliding_rows import Window
+from fastema._algorithms.spans import Window
 from fastema._data.arrays import Array
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline, jitable
@@ -43,7 +43,7 @@ def _store(p: Taps, out: View, row: int, means: Vector, newest: Vector) -> None:
 @inline
 def _over_present(p: Taps, x: View, row: int) -> Vector:
     """One vector of means over the values present. A zero weight hides an infinity."""
-    back, ahead, least = p.window
+    back, ahead, least, _ = p.window
     total = divisor = size = count = filled(x, 0.0)
     low, high = max(x.first - height(x) + 1, row - back), min(x.end, row + ahead + 1)
     for source in range(low, high if high - low >= least else low):
@@ -59,7 +59,7 @@ def _over_present(p: Taps, x: View, row: int) -> Vector:
 
 def convolve(p: Taps, block: Block) -> None:
     """Four vectors at a time, which hides the latency of each sum."""
-    (x,), (out,), (back, ahead, _) = block.inputs, block.outputs, p.window
+    (x,), (out,), (back, ahead, _, _) = block.inputs, block.outputs, p.window
     rows, row = height(x), block.start
     while row < block.stop:
         stop = min(row + 4 * rows, block.stop)

@@ -3,6 +3,17 @@
 import math
 from typing import NamedTuple
 
+from fastema._algorithms.decay import (
+    RUN,
+    SMALLEST_NORMAL,
+    Decay,
+    elapsed,
+    fade,
+    halflives_to,
+    settled_weight,
+    shares,
+    since_last_value,
+)
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
 from fastema._simd.scans import (
@@ -13,7 +24,6 @@ from fastema._simd.scans import (
     forward_fill,
     last,
     onward,
-    shifted,
 )
 from fastema._simd.vectors import (
     Mask,
@@ -23,12 +33,9 @@ from fastema._simd.vectors import (
     at_least,
     at_most,
     is_finite,
-    split_power,
-    tick_difference,
     where,
 )
 from fastema._simd.views import (
-    View,
     filled,
     height,
     load,
@@ -39,12 +46,9 @@ from fastema._simd.views import (
     used,
 )
 
-_SMALLEST_NORMAL = 2.3e-308
 _SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
-_RUN = 64  # vectors between two checks for denormals, which are slow
 _CLEAN = 16  # vectors with no gap, after which the fast loop is tried again
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
-LONGEST_WAIT = 1e4  # half-lives; more would change nothing
 
 
 class State(NamedTuple):
@@ -62,18 +66,6 @@ class TimedState(NamedTuple):
     count: Vector  # type: ignore[assignment]
     inf_sum: Vector
     waited: Vector  # half-lives from the last value present to the last row
-
-
-class Decay(NamedTuple):
-    alpha: float  # with times: half-lives per tick
-    decay: float
-    adjust: bool  # whether weights add up, or start again from 1 after each value
-    ignore_na: bool
-    repeats: bool  # whether a missing row gets the last result, or NaN
-    whole_ticks: bool  # whether times are integers
-    init: float  # the mean before the first row, or NaN
-    seed: float  # how many of the first values are averaged evenly
-    min_periods: float  # at least `seed`
 
 
 @inline
@@ -94,11 +86,10 @@ def _step(
 ) -> tuple[Vector, State]:
     """Take in the `live` rows of `x`. Return their results and the new state.
 
-    The mean moves as keep * mean + share * x, with both factors positive and found separately, so
-    nothing cancels however uneven they are. With `started`, all series have had `min_periods`.
+    The mean moves as keep * mean + share * x. With `started`, all series have had `min_periods`.
     """
     mean, weight, previous, count, inf_sum = state
-    present, counts, floor = (x == x) & live, count, weight_floor(p)
+    present, counts = (x == x) & live, count
     if not started:
         if any_lane(count == 0):  # the first result is the first value itself
             first_value = backward_fill(present, x, previous)[1]
@@ -110,16 +101,9 @@ def _step(
     kept = where(seeded & (present | (live & (not p.ignore_na))), decay, 1.0)
     new = where(present, where(seeded & (not p.adjust), alpha, 1.0), 0.0)
     restart = present & ((counts >= p.seed) | started) & (not p.adjust)
-    weights, weight_after = affine_scan(where(restart, 0.0, kept), where(restart, 1.0, new), weight)
-
-    # In a long gap the weight stops at a floor and the mean fades in its place, so that the
-    # product of the two stays right where the weight alone would underflow.
-    old = kept * at_least(shifted(weights, weight, 1), floor)
-    total = at_least(old + new, floor)
-    scale = 1.0 / total
+    keep, share, weight = shares(weight, kept, new, restart, weight_floor(p))
     finite = present & is_finite(x)
-    keep = where(old == total, 1.0, old * scale)
-    means, mean = affine_scan(keep, where(finite, new * scale * x, 0.0), mean)
+    means, mean = affine_scan(keep, where(finite, share * x, 0.0), mean)
     inf_sums = inf_sum
     if any_lane(present & ~finite):
         inf_sums, inf_sum = cumulative_sum(where(~finite & (new > 0), x, 0.0), inf_sum)
@@ -128,31 +112,8 @@ def _step(
     moved = present & onward(present & (x != previous))
     results, previous = forward_fill(moved, where(p.decay == 0, x, means + inf_sums), previous)
     shown = ((counts >= p.min_periods) | started) & (present | p.repeats)
-    state = State(mean, at_least(weight_after, floor), previous, count, inf_sum)
+    state = State(mean, weight, previous, count, inf_sum)
     return where(shown, results, math.nan), state
-
-
-_SERIES = tuple(math.log(2) ** k / math.factorial(k) for k in range(1, 14))  # of 2^y - 1
-
-
-@inline
-def _fade(halflives: Vector) -> tuple[Vector, Vector]:
-    """Return q = 2^-halflives and 1 - q, both to full precision, for up to 1,022 half-lives."""
-    power, rest = split_power(halflives)
-    c, y, y2 = _SERIES, rest, rest * rest
-    y4 = y2 * y2  # Estrin's scheme: parts that can be computed side by side
-    low = c[0] + y * c[1] + y2 * (c[2] + y * c[3])
-    middle = c[4] + y * c[5] + y2 * (c[6] + y * c[7])
-    high = c[8] + y * c[9] + y2 * (c[10] + y * c[11]) + y4 * c[12]
-    series = y * (low + y4 * (middle + y4 * high))
-    return power + power * series, (1.0 - power) - power * series
-
-
-@inline
-def _halflives(p: Decay, times: View, row: int) -> Vector:
-    """The half-lives from the row before to each row."""
-    now, before = load(times, row), load(times, row - 1)
-    return (tick_difference(now, before) if p.whole_ticks else now - before) * p.alpha
 
 
 @inline
@@ -173,10 +134,10 @@ def _fast_loop(
         decay, alpha = filled(x, p.decay), filled(x, p.alpha)
         if timed:
             prefetch(block.times, row)
-            passed = _halflives(p, block.times, row)
+            passed = halflives_to(p, block.times, row)
             if any_lane(passed > _FORGOTTEN):
                 break
-            decay, alpha = _fade(passed)
+            decay, alpha = fade(passed)
         if any_lane(~is_finite(values)):
             break
         if steady:
@@ -202,14 +163,13 @@ def _try_fast_loop(
 ) -> tuple[int, State]:
     """Take in any rows on which `_step` comes down to `_fast_loop`, which is far quicker."""
     (x,), (mean, weight, previous, count, inf_sum) = block.inputs, state
-    state = State(where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean), weight, previous, count, inf_sum)
+    state = State(where(abs(mean) < SMALLEST_NORMAL, 0.0, mean), weight, previous, count, inf_sum)
     values = load(x, row)
     if p.decay < _SLIGHT or any_lane(used(x) & ~((count >= p.min_periods) & is_finite(values))):
         return row, state
 
-    # On complete data the weight settles at a level, as nearly as rounding lets it.
-    level = 1.0 / max(p.alpha, 1e-300) if p.adjust else 1.0
-    unsettled = abs(weight - level) > level * min(1e-15 * level, 1e-9)
+    level, slack = settled_weight(p)
+    unsettled = abs(weight - level) > slack
     steady = not (timed and p.adjust) and not any_lane(used(x) & unsettled)
     flat = any_lane(used(x) & (first(values) == previous))
     if steady and not flat:  # the usual case gets a loop of its own
@@ -247,7 +207,7 @@ def over_rows(p: Decay, state: State, block: Block) -> State:
     """The EMA over evenly spaced rows."""
     (x,), row = block.inputs, block.start
     while row < block.stop:
-        start, stop = row, min(row + _RUN * height(x), block.stop)
+        start, stop = row, min(row + RUN * height(x), block.stop)
         row, state = _try_fast_loop(p, state, block, row, stop, False)
         if row == start and any_lane(used(x) & (state.count < p.min_periods)):
             row, state = _step_over_gaps(p, state, block, row, stop, False)
@@ -264,18 +224,14 @@ def over_time(p: Decay, state: TimedState, block: Block) -> TimedState:
     while row < block.stop:
         if not any_lane(waited > 0):
             start = row
-            row, ema = _try_fast_loop(p, ema, block, row, min(row + _RUN * rows, block.stop), True)
+            row, ema = _try_fast_loop(p, ema, block, row, min(row + RUN * rows, block.stop), True)
             if row > start:
                 rows = height(x)
                 continue
 
-        # The time that passes over missing rows counts against the next value present.
         values, live = load(x, row), offsets(x) < min(rows, block.stop - row)
         present = live & (values == values)
-        passed = at_most(_halflives(p, block.times, row), LONGEST_WAIT)
-        passed = where(live & (offsets(x) + row > 0), passed, 0.0)
-        waits, still = affine_scan(where(present, 0.0, 1.0), where(present, 0.0, passed), waited)
-        passed = where(present, passed + shifted(waits, waited, 1), 0.0)
+        passed, still = since_last_value(elapsed(p, block.times, row, live), present, waited)
 
         mean = ema.mean
         if any_lane(passed > _FORGOTTEN):
@@ -285,9 +241,9 @@ def over_time(p: Decay, state: TimedState, block: Block) -> TimedState:
             excess = at_least(first(passed) - _FORGOTTEN, 0.0)  # it fades the mean instead
             for _ in range(2):
                 part = at_most(excess, 1000.0)
-                mean, excess = mean * _fade(part)[0], excess - part
-        mean = where(abs(mean) < _SMALLEST_NORMAL, 0.0, mean)
-        decay, alpha = _fade(at_most(passed, _FORGOTTEN))
+                mean, excess = mean * fade(part)[0], excess - part
+        mean = where(abs(mean) < SMALLEST_NORMAL, 0.0, mean)
+        decay, alpha = fade(at_most(passed, _FORGOTTEN))
         ema = State(mean, ema.weight, ema.last, ema.count, ema.inf_sum)
         results, ema = _step(p, ema, values, live, decay, alpha, False)
         store(out, row, results)

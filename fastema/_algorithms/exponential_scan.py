@@ -13,7 +13,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastema._algorithms.exponential import LONGEST_WAIT, Decay, TimedState, weight_floor
+from fastema._algorithms.decay import LONGEST_WAIT, Decay
+from fastema._algorithms.exponential import TimedState, weight_floor
 from fastema._data.arrays import Array
 from fastema._data.rows import Rows
 from fastema._describe.operators import Operator, Scan

@@ -52,7 +52,7 @@ def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> Non
 
 def _piece(p: Taps, values: Array, spectrum: Array, mean: Filter) -> tuple[Array, Array]:
     """The result of each whole window in `values`, and whether it needs the direct sum."""
-    weights, least, size = p.weights, p.window.least, 2 * len(spectrum) - 2
+    weights, least, size = p.weights, max(p.window.least, 1), 2 * len(spectrum) - 2
     back = len(weights) - 1
 
     def by_fft(series: Array) -> Array:

@@ -11,22 +11,22 @@ on the way.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from fastema._algorithms.aggregates import Aggregate, Extent, Summary
+from fastema._algorithms.spans import Window, length
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline, renamed
 from fastema._jit.primitives import out_of_line
 from fastema._simd.scans import shifted
-from fastema._simd.vectors import LANES, any_lane
+from fastema._simd.vectors import LANES, any_missing
 from fastema._simd.views import (
     View,
     Views,
+    common_rows,
     filled,
     filled_each,
     height,
     load_each,
-    load_inside,
     prefetch,
     pull,
     push,
@@ -35,122 +35,120 @@ from fastema._simd.views import (
 )
 
 _SHORT = 5  # vectors in a lane's share, up to which blocks cost more than they save
-_CHUNK = 64  # vectors between two looks for missing values, unless the window is longer
+_CLEAN = 16  # vectors with no gap, unless the window is longer, that are worth the quicker pass
+_CHUNK = 64  # vectors between two looks for such a run, unless the window is longer
 
-Kernel = Callable[["Window", Block], None]
-
-
-class Window(NamedTuple):
-    back: int  # row i's window is rows i - back to i + ahead
-    ahead: int  # -1 if it ends before the row
-    least: int  # values needed for a result
-
-
-@inline
-def reach(p: Window) -> tuple[int, int]:
-    return p.back, max(p.ahead, 0)
+Kernel = Callable[[Window, Block], None]
 
 
 @inline
 def is_short(p: Window, rows: int) -> bool:
     """For vectors of this many rows."""
-    return p.back + p.ahead + 1 < (_SHORT + 1) * rows
+    return length(p) < (_SHORT + 1) * rows
 
 
-def _pass(name: str, aggregate: Aggregate, checked: bool, short: bool) -> Callable[..., None]:
-    """Make `slide`. Unless it is `checked`, each window must lie inside the inputs."""
-    empty, lift, merge, finish = aggregate
-    write = store if checked else store_inside
+def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Callable[..., int]:
+    """Make `slide`, for the values present, or for `complete` windows that lie inside the data."""
+    empty, lift, merge, finish, _ = aggregate
+    prepend, write = aggregate.prepender(), store_inside if complete else store
 
     @inline
     def summary(inputs: Views, row: int) -> Summary:
-        return lift(*load_each(inputs, row, checked))
+        return lift(*load_each(inputs, row, not complete))
 
     @inline
     def double(
-        lanes: Summary, previous: Summary, apart: int, inputs: Views, oldest: int, rest: int
+        lanes: Summary, previous: Summary, apart: int, inputs: Views, oldest: int, window: int
     ) -> Summary:
         """Halve the distance between the rows in each lane, to `apart`.
 
-        `oldest` is the row before all shares, and the window has `rest` rows from there back.
+        `oldest` is the row before all shares, from which back the window has its other rows.
         """
-        lanes = merge(shifted(lanes, previous, apart), lanes, apart / LANES)
-        if rest & apart:
-            return merge(summary(inputs, oldest - (rest & -2 * apart)), lanes, apart / LANES)
+        if short and window < 2 * apart:
+            return lanes
+        rows = float(window // (2 * apart))
+        lanes = merge(shifted(lanes, previous, apart), lanes, apart / LANES, rows)
+        if window & apart:
+            single = summary(inputs, oldest - (window & (LANES - 1) & -2 * apart))
+            return merge(single, lanes, apart / LANES, 1.0)
         return lanes
 
     def slide(
         p: Window, inputs: Views, out: View, scratch: int, start: int, stop: int, span: int
-    ) -> None:
-        """Write rows `start` to `stop`. Rows more than `span` away lie outside the data."""
+    ) -> int:
+        """Write rows from `start` on, and return the row reached.
+
+        That is `stop`, unless a window that is not complete should have had a result. Rows more
+        than `span` away lie outside the data.
+        """
         out_of_line()
         rows, nothing = height(out), filled_each(out, empty)
         back, ahead = min(p.back, span), min(p.ahead, span)
         window = back + ahead + 1
-        share, rest = window // rows, window % rows
-        extent = Extent(window, p.back - back + 1, rows, p.least, share + 16)
+        share, tolerant = window // rows, complete and p.least < window
 
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
         while row < stop:
             block_stop = stop
             if not short:
-                suffix, k = nothing, share - 1  # k counts down to 0, and up again with the prefix
+                # k counts down to 0, and up again with the prefix.
+                suffix, k, taken = nothing, share - 1, filled(out, 0.0)
                 while k > 0:
-                    suffix = merge(summary(inputs, row + ahead - (share - k) * rows), suffix, 1.0)
-                    k -= 1
+                    suffix = prepend(
+                        summary(inputs, row + ahead - (share - k) * rows), suffix, taken
+                    )
+                    k, taken = k - 1, taken + 1.0
                     push(scratch, k, suffix)
-                # The prefix starts half a step early, since a distance of 0 would make 0 * inf.
-                prefix, into_prefix, to_prefix = nothing, filled(out, 0.5), filled(out, share - 1.5)
+                prefix, taken = nothing, filled(out, 0.0)
                 block_stop = min(row + (share - 1) * rows, stop)
             while True:
                 newest = row + ahead
                 prefetch(inputs, newest)
                 if rows == 1:
                     prefetch(out, row)
-                values = load_each(inputs, newest, checked)
+                values = load_each(inputs, newest, not complete)
+                if tolerant and any_missing(values):
+                    return max(row, start)
                 lanes = lift(*values)
                 if short:
                     for back_by in range(1, _SHORT):  # a constant, so that it is unrolled
                         if back_by >= share:
                             break
-                        lanes = merge(summary(inputs, newest - back_by * rows), lanes, 1.0)
+                        lanes = merge(summary(inputs, newest - back_by * rows), lanes, 1.0, 1.0)
                 else:
-                    prefix = merge(prefix, lanes, into_prefix)
-                    lanes = merge(pull(scratch, k, nothing), prefix, to_prefix)
-                    k, into_prefix, to_prefix = k + 1, into_prefix + 1.0, to_prefix - 1.0
+                    # The prefix starts half a step early, as a distance of 0 would make 0 * inf.
+                    prefix, left = merge(prefix, lanes, taken + 0.5, taken), (share - 1.0) - taken
+                    lanes = merge(pull(scratch, k, nothing), prefix, left - 0.5, left)
+                    k, taken = k + 1, taken + 1.0
                 if rows > 1:
                     oldest = newest - share * rows
-                    if share:
-                        lanes, eighths = double(lanes, eighths, 4, inputs, oldest, rest), lanes
-                    elif not rest & 4:
-                        lanes = nothing
-                    lanes, quarters = double(lanes, quarters, 2, inputs, oldest, rest), lanes
-                    lanes, halves = double(lanes, halves, 1, inputs, oldest, rest), lanes
+                    lanes, eighths = double(lanes, eighths, 4, inputs, oldest, window), lanes
+                    lanes, quarters = double(lanes, quarters, 2, inputs, oldest, window), lanes
+                    lanes, halves = double(lanes, halves, 1, inputs, oldest, window), lanes
                 if row >= start:
+                    place, ulps = p.back - back + 1, share + 16
+                    extent = Extent(
+                        window, place, back, rows, p.least, ulps, p.query, inputs[0], row
+                    )
+                    lanes = nothing if short and not (complete or window) else lanes
                     write(out, row, finish(lanes, values[0], extent))
                 row += rows
                 if row >= block_stop:
                     break
+        return stop
 
-    return inline(renamed(slide, f"{name} {checked} {short}"))
+    return inline(renamed(slide, f"{name} {complete} {short}"))
 
 
 @inline
-def _has_nan(view: View, start: int, stop: int) -> bool:
-    for row in range(start, stop, height(view)):
-        values = load_inside(view, row)
-        if any_lane(values != values):
+def _has_gap(inputs: Views, start: int, stop: int) -> bool:
+    """It looks at whole vectors, up to `stop` at most."""
+    rows = height(inputs[0])
+    for row in range(start, stop - rows + 1, rows):  # noqa: SIM110
+        if any_missing(load_each(inputs, row, False)):
             return True
     return False
-
-
-@inline
-def _common_rows(views: Views) -> tuple[int, int]:
-    first, end = views[0].first, views[0].end
-    for view in views:
-        first, end = max(first, view.first), min(end, view.end)
-    return first, end
 
 
 def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool) -> Kernel:
@@ -159,34 +157,31 @@ def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool
     `present` leaves out missing values and counts the others. `complete` is quicker, and gives NaN
     for a window that lacks any value.
     """
-    quickly, carefully = _pass(name, complete, False, short), _pass(name, present, True, short)
+    quickly, carefully = _pass(name, complete, True, short), _pass(name, present, False, short)
 
     def kernel(p: Window, block: Block) -> None:
-        start, stop, scratch, _, _, inputs, (out,) = block
-        rows, window, (first, end) = height(out), p.back + p.ahead + 1, _common_rows(inputs)
+        start, stop, scratch = block.start, block.stop, block.scratch
+        inputs, (out,) = block.inputs, block.outputs
+        rows, window, (first, end) = height(out), length(p), common_rows(inputs)
         span = max(max(end, stop) - min(first, start), 2 * rows)
-        chunk = max(_CHUNK, 2 * (window // rows - 1)) * rows
+
+        # The first rows have too few before them.
+        enough = first + p.least - 1 - p.ahead if p.least <= min(window, span) else stop + rows
+        while start < stop and start + rows <= enough:
+            store(out, start, filled(out, math.nan))
+            start += rows
 
         # Rows `low` to `high` have all of their window inside the inputs.
         low = max(first + p.back + (rows if rows > 1 else 0), out.first)
-        high = min(end - p.ahead, stop)
-        tolerant, gaps = p.least < window, False  # whether windows with gaps have results
+        high = min(end - p.ahead, stop) if window else start
+        clean, chunk = max(_CLEAN * rows, window), max(_CHUNK, 2 * (window // rows)) * rows
         while start < stop:
-            inside = low <= start <= high - rows
-            limit = min(start + chunk, stop if start >= low else min(low, stop))
-            if inside:
-                limit = min(limit, high) if tolerant else high
-                limit -= (limit - start) % rows
-            if p.least > min(window, start + rows + p.ahead - first):  # too few rows so far
-                store(out, start, filled(out, math.nan))
-                limit = start + rows
-            elif gaps or not inside:
-                carefully(p, inputs, out, scratch, start, limit, span)
-                gaps = gaps and inside and _has_nan(inputs[0], start + p.ahead, limit + p.ahead)
-            else:
-                quickly(p, inputs, out, scratch, start, limit, span)
-                gaps = tolerant and _has_nan(out, start, limit)
-                limit = start if gaps else limit  # then these rows are done again
-            start = limit
+            limit = high - (high - start) % rows
+            oldest, newest = start - p.back, min(start + clean, high) + p.ahead
+            if low <= start < limit and not (p.least < window and _has_gap(inputs, oldest, newest)):
+                start = quickly(p, inputs, out, scratch, start, limit, span)
+            if start < stop:
+                limit = min(low if start < low else start + chunk, stop)
+                start = carefully(p, inputs, out, scratch, start, limit, span)
 
     return kernel

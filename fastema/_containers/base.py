@@ -100,6 +100,8 @@ def key_names(by: object) -> list[Hashable]:
 
 def further_shape(name: str, given: tuple[int, ...], x: tuple[int, ...], axis: int) -> list[int]:
     """The shape in which a further input can be broadcast to that of `x`."""
+    if given == x:
+        return list(x)
     if np.array_equal(given, [x[axis]], equal_nan=True):  # Dask's may be unknown
         return [-1 if k == axis else 1 for k in range(len(x))]
     if not np.array_equal(given, x, equal_nan=True):
@@ -142,7 +144,7 @@ class Unwrapped:
         for name, given in self.arguments.further.items():
             array, shape = read_numbers(given, name), self.data.shape
             shaped = array.reshape(further_shape(name, array.shape, shape, self.axis))
-            inputs.append(np.broadcast_to(shaped, shape))
+            inputs.append(shaped if shaped.shape == shape else np.broadcast_to(shaped, shape))
         return tuple(inputs)
 
     @functools.cached_property

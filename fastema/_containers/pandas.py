@@ -193,11 +193,11 @@ class _Unwrapped(Unwrapped):
 
     def wrap(self, result: Array, request: Request | None = None) -> Labelled:
         x, result = self.x, np.asarray(result)
-        if request is None or not request.sweep:
+        if request is None or not request.last_axis:
             if x.ndim == 1:
                 return pd.Series(_column(result, x.dtype), _own(x.index), name=x.name, copy=False)
             return _frame(result, x.dtypes.tolist(), x.index, x.columns)
-        swept = pd.Index(request.values, name=request.name)
+        swept = pd.Index(request.last_axis.labels, name=request.last_axis.name)
         if x.ndim == 1:
             return _frame(result, [x.dtype] * len(swept), x.index, swept)
         outer = x.columns.repeat(len(swept))

@@ -86,7 +86,7 @@ def times(data: pl.Series | pl.DataFrame) -> Times:
 
 def suffixes_of(request: Request) -> list[str]:
     """A sweep's values, as they appear in the names of columns."""
-    suffixes = [*map(str, request.values)] if request.sweep else []
+    suffixes = [*map(str, request.last_axis.labels)] if request.last_axis else []
     if len(set(suffixes)) < len(suffixes):
         raise ValueError(
             f"{request.name} must not repeat a value, as each names a column, got {request.values}"
@@ -116,11 +116,11 @@ class _Unwrapped(Unwrapped):
     def wrap(self, result: Array, request: Request | None = None) -> pl.Series | pl.DataFrame:
         x, result = self.x, np.asarray(result)
         if self.columns is None:
-            if request is None or not request.sweep:
+            if request is None or not request.last_axis:
                 return series_of(x.name, result, x.dtype)
             x, result = x.to_frame(), result[:, None]
         columns = enumerate(x.schema.items())
-        if request is None or not request.sweep:
+        if request is None or not request.last_axis:
             return pl.DataFrame(
                 {name: series_of(name, result[:, k], d) for k, (name, d) in columns}
             )

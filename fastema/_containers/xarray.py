@@ -113,9 +113,9 @@ class _DataArray(Unwrapped):
         self.others = tuple(other for other in x.dims if other != dim)
 
     def aligned(self, request: Request) -> Request:
-        if request.sweep and request.name in (*self.x.dims, *self.x.coords):
+        for name in _swept(request).keys() & {*self.x.dims, *self.x.coords}:
             raise ValueError(
-                f"a sweep adds a dimension, but x already has {request.name!r}; rename that one"
+                f"a sweep adds a dimension, but x already has {name!r}; rename that one"
             )
         starts = request.starts
         if starts is None or not isinstance(starts.given, xr.DataArray):
@@ -143,7 +143,8 @@ class _DataArray(Unwrapped):
 
 def _swept(request: Request | None) -> dict[str, pd.Index]:
     """The coordinate that a sweep adds."""
-    return {request.name: pd.Index(request.values)} if request and request.sweep else {}
+    axis = request and request.last_axis
+    return {axis.name or "statistic": pd.Index(axis.labels)} if axis else {}
 
 
 def _bounds(x: xr.Dataset) -> set[Hashable]:
@@ -171,9 +172,6 @@ class _Dataset(Unwrapped):
             name for name, v in x.data_vars.items() if dim in v.dims and name not in bounds
         ]
         self._parts = [_DataArray(x[name], dim, arguments) for name in self.columns]
-        for part in self._parts:
-            if not is_lazy(part.data):  # they share the work of reading keys and times
-                part.by, part.times = self.by, self.times
 
     @property
     def parts(self) -> Sequence[_DataArray]:

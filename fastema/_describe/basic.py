@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from fastema._describe.stages import Block, pointwise, stage
+from fastema._describe.stages import Block, pointwise, stepwise
 from fastema._jit.compile import inline
 from fastema._simd.scans import forward_fill, last
-from fastema._simd.vectors import Vector, any_lane
-from fastema._simd.views import height, load, offsets, prefetch, store
+from fastema._simd.vectors import Vector, any_missing, where
+from fastema._simd.views import load_each, offsets, store_each
 
 
 @pointwise
@@ -20,7 +20,20 @@ class Held(NamedTuple):
     last: Vector
 
 
-@stage(
+@inline
+def fill_gaps(
+    block: Block, row: int, checked: bool, marks: Vector, values: Vector, held: Vector
+) -> Vector:
+    """`values`, with the last one before in place of those where `marks` is missing.
+
+    Rows past the block's end count as missing, so `last` of the result is the next `held`.
+    """
+    if checked:
+        marks = where(offsets(block.outputs[0]) < block.stop - row, marks, math.nan)
+    return forward_fill(marks == marks, values, held)[0] if any_missing((marks,)) else values
+
+
+@stepwise(
     "hold",
     inputs=2,
     initial=inline(lambda _: (math.nan,)),
@@ -28,16 +41,9 @@ class Held(NamedTuple):
     cost=lambda _: 0,
     forgets=lambda _: 1,
 )
-def hold(p: None, state: Held, block: Block) -> Held:
+def hold(p: None, state: Held, block: Block, row: int, checked: bool) -> Held:
     """`hold(x, results)` repeats the last result on the rows where `x` is missing."""
-    (x, results), (out,), held = block.inputs, block.outputs, state.last
-    for row in range(block.start, block.stop, height(x)):
-        values, result = load(x, row), load(results, row)
-        if any_lane(values != values) or row + height(x) > block.stop:
-            present = (values == values) & (offsets(x) < block.stop - row)
-            result, held = forward_fill(present, result, held)
-        else:
-            held = last(result)
-        prefetch(out, row)
-        store(out, row, result)
-    return Held(held)
+    x, results = load_each(block.inputs, row, checked)
+    results = fill_gaps(block, row, checked, x, results, state.last)
+    store_each(block.outputs, row, (results,), checked)
+    return Held(last(results))

@@ -9,7 +9,7 @@ from datetime import timedelta
 from fractions import Fraction
 from numbers import Number
 from types import NoneType
-from typing import Annotated, ParamSpec, TypeVar, cast, get_args, get_origin
+from typing import Annotated, NamedTuple, get_args, get_origin
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from fastema._data.arrays import Array
 from fastema._data.durations import is_duration
 from fastema._data.times import Clock
 from fastema._describe import basic
-from fastema._describe.eager import as_compiled
 from fastema._describe.operators import Operator
 from fastema._describe.parameters import (
     ANY_SWEEP,
@@ -30,14 +29,15 @@ from fastema._describe.parameters import (
 from fastema._describe.stages import Signal
 from fastema._jit.compile import jitable
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 LAG = Whole(-np.inf)
 USUAL_ROWS = 16**5  # the length of series that an operator is traced for, unless they are longer
 
 # Not tensors, which can change, nor tuples, where (1, True) would pass for (1, 1).
 _IMMUTABLE = (NoneType, Number, np.bool_, str, bytes, range, timedelta)
+
+
+class Stack(dict[str, Signal]):
+    """Signals by name, which come back as one result, laid out as a sweep is."""
 
 
 class Definition:
@@ -58,12 +58,14 @@ class Definition:
         self.name = compute.__name__
         hints = inspect.get_annotations(compute)
         result = hints.pop("return")
-        self.outputs: type | None = None if result is Signal else result
+        self.stacks = result is Stack
+        self.outputs: type | None = None if result in (Signal, Stack) else result
         self.inputs = tuple(name for name, hint in hints.items() if hint is Signal)
         notes = {name: get_args(h)[1:] for name, h in hints.items() if get_origin(h) is Annotated}
         self.parameters: dict[str, Parameter] = {name: note[0] for name, note in notes.items()}
         self.duration = next((name for name, note in notes.items() if OrDuration in note), None)
         self._remembered = functools.lru_cache(1024, typed=True)(self._if_immutable)
+        _DEFINED[compute.__module__, self.name] = self
 
     def __reduce__(self) -> tuple[object, ...]:
         return _find, (self.compute.__module__, self.name)
@@ -101,8 +103,12 @@ class Definition:
         lag = LAG.check("lag", lag)
         assert isinstance(lag, int)
         request = Request(self, name, swept, tuple(members), sweep, timed, lag, starts)
-        request.samples  # noqa: B018  (the operator checks its arguments against each other)
-        return request
+        operator = request.samples[0]  # which checks its arguments against each other
+        if not self.stacks:
+            return request
+        if sweep:
+            raise TypeError(f"{name} must be one value for several statistics, got {list(swept)}")
+        return replace(request, stacked=operator.names)
 
     def leading(self, given: list[str]) -> str:
         """The parameter that may be swept, among those that are given."""
@@ -144,8 +150,12 @@ def operator(
     return lambda compute: Definition(jitable(compute), one_of, skips_gaps, usual)
 
 
+_DEFINED: dict[tuple[str, str], Definition] = {}
+
+
 def _find(module: str, name: str) -> Definition:
-    return getattr(importlib.import_module(module), name)
+    importlib.import_module(module)
+    return _DEFINED[module, name]
 
 
 def _swept(name: str, parameter: Parameter, given: object) -> tuple[tuple[object, ...], bool]:
@@ -163,25 +173,6 @@ def _swept(name: str, parameter: Parameter, given: object) -> tuple[tuple[object
     return (given,), False
 
 
-def or_over_time(
-    over_rows: Callable[P, R], over_time: Callable[..., object], kind: type
-) -> Callable[P, R]:
-    """A function that is `over_time` if an argument is of this `kind`, and else `over_rows`.
-
-    Compiled code has no times, so there it is always `over_rows`.
-    """
-
-    def either(*args: P.args, **kwargs: P.kwargs) -> R:
-        timed = any(isinstance(argument, kind) for argument in args)
-        return cast(R, over_time(*args, **kwargs)) if timed else over_rows(*args, **kwargs)
-
-    def compiled(*args: object) -> R:
-        return over_rows(*args)  # type: ignore[call-arg, arg-type]
-
-    as_compiled(either, lambda *_: compiled)
-    return either
-
-
 @dataclass(frozen=True, eq=False)
 class Starts:
     """A start value for each series."""
@@ -189,6 +180,11 @@ class Starts:
     name: str  # of the argument
     values: Array  # in the shape of one row of the data
     given: object  # the object that they came from, which may have labels
+
+
+class LastAxis(NamedTuple):
+    name: str | None  # of the argument that is swept
+    labels: tuple[object, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,6 +200,7 @@ class Request:
     lag: int = 0
     starts: Starts | None = None
     output: int | None = None  # the only one of several outputs that is wanted
+    stacked: tuple[str, ...] = ()  # the names of outputs that come back as one result
 
     def __reduce__(self) -> tuple[object, ...]:
         return Request, tuple(getattr(self, field.name) for field in fields(self))
@@ -215,9 +212,16 @@ class Request:
         return tuple(_traced(*settled, member) for member in self.members)
 
     @functools.cached_property
+    def last_axis(self) -> LastAxis | None:
+        """The axis that its results have beyond those of `x`, if any."""
+        if self.stacked:
+            return LastAxis(None, self.stacked)
+        return LastAxis(self.name, self.values) if self.sweep else None
+
+    @functools.cached_property
     def is_plain(self) -> bool:
         """Whether it makes one result of `x` alone."""
-        several = self.definition.outputs or len(self.definition.inputs) > 1
+        several = self.stacked or self.definition.outputs or len(self.definition.inputs) > 1
         return not (self.timed or self.starts or several)
 
     @functools.cached_property
@@ -258,8 +262,9 @@ def _traced(
 
     inputs = [Signal(None, k, longest) for k in range(len(definition.inputs))]
     results = definition.compute(*inputs, *map(settled, arguments))
+    names, results = (tuple(results), (*results.values(),)) if definition.stacks else ((), results)
     outputs = results if isinstance(results, tuple) else (results,)
     if definition.skips_gaps:
         outputs = tuple(basic.hold(inputs[0], signal) for signal in outputs)
     chosen = outputs if output is None else (outputs[output],)
-    return Operator(len(inputs), chosen, lag, definition.skips_gaps)
+    return Operator(len(inputs), chosen, lag, definition.skips_gaps, names)

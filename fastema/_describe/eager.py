@@ -64,7 +64,8 @@ def _runner(stage: Stage) -> Callable[..., object]:
         keep_loops()
         sources, targets = views_of(inputs, 0, lanes), views_of(outputs, 0, lanes)
         address = as_int(scratch.ctypes.data)
-        block = Block(0, len(outputs[0]), address, 0, sources[0], sources, targets)
+        room = len(scratch) // max(vectors, 1)
+        block = Block(0, len(outputs[0]), address, room, 0, sources[0], sources, targets)
         if has_state:
             kernel(p, state(*filled_each(targets[0], initial(p))), block)  # type: ignore[misc]
         elif applies(p, height(targets[0])):

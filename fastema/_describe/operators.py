@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastema._data.arrays import Array
-from fastema._describe.stages import Node, Signal
+from fastema._describe.stages import Node, Signal, Wish
 
 Source = tuple[Node | None, int]  # of a signal: a node's output, or an input
 
@@ -72,6 +72,7 @@ class Operator:
     outputs: tuple[Signal, ...]
     lag: int = 0
     skips_gaps: bool = False  # whether its windows count only the rows where `x` is present
+    names: tuple[str, ...] = ()  # of its outputs, if they are a `Stack`
 
     def __post_init__(self) -> None:
         for node in self.nodes:
@@ -119,13 +120,15 @@ class Operator:
     def history(self) -> Reach:
         """What it reads of the rows before a cut."""
         ticks = max((back for back, _ in self.durations), default=None)
-        return Reach(self.reach.before, max(self.lag, 0), ticks)
+        timed_state = any(node.stage.fades for node in self.nodes)
+        return Reach(max(self.reach.before, timed_state), max(self.lag, 0), ticks)
 
     @cached_property
     def lookahead(self) -> Reach:
         """What it reads of the rows after a cut."""
         ticks = max((ahead for _, ahead in self.durations if ahead is not None), default=None)
-        return Reach(self.reach.after, max(-self.lag, 0), ticks)
+        rows = max(self.reach.after - max(self.lag, 0), 0)  # under a lag, results wait for the rest
+        return Reach(rows, max(-self.lag, 0), ticks)
 
     @cached_property
     def stateful(self) -> tuple[Node, ...]:
@@ -175,8 +178,13 @@ class Operator:
         return sum(n.stage.fades(n.settings) for n in self.stateful if n.stage.fades)
 
     @cached_property
-    def slow_on_gaps(self) -> bool:
-        return any(node.stage.slow_on_gaps for node in self.nodes)
+    def wish(self) -> Wish:
+        return max((node.stage.wish(node.settings) for node in self.nodes), default=Wish.ANY)
+
+    @cached_property
+    def folds(self) -> bool:
+        """Whether stretches of one series can be its lanes."""
+        return self.lag >= 0 and not any(n.stage.sees_edges(n.settings) for n in self.nodes)
 
     @cached_property
     def repeats(self) -> bool:

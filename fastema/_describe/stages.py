@@ -4,21 +4,32 @@ An operator is a function from signals to signals. Python calls it with placehol
 which stages to run. Numba compiles the same function with arrays for signals (see `eager`).
 """
 
+import enum
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from fastema._data.arrays import Array
 from fastema._jit.compile import inline
 from fastema._simd.vectors import Vector
-from fastema._simd.views import View, Views, height, load_each, prefetch, store
+from fastema._simd.views import (
+    Vectors,
+    View,
+    Views,
+    common_rows,
+    height,
+    load_each,
+    prefetch,
+    store_each,
+)
 
 if TYPE_CHECKING:
     from fastema._describe.operators import Scan
 
+P = TypeVar("P")
 S = TypeVar("S")
 
 SCRATCH_MARGIN = 48  # rows beyond a stage's reach, for whole vectors at both ends
@@ -30,6 +41,7 @@ class Block(NamedTuple):
     start: int
     stop: int
     scratch: int  # an address, for `push` and `pull`
+    room: int  # the rows of reach that the scratch space is for
     bounds: int  # the address of the bounds of its key and the next ones, for the engine's use
     times: View  # the ticks' bits, for a stage that declares `duration` or `fades`
     inputs: Views
@@ -48,10 +60,28 @@ class Signal:
     def __len__(self) -> int:
         return self.rows
 
+    if TYPE_CHECKING:  # a stage with several outputs returns a tuple in its place
+
+        def __iter__(self) -> Iterator["Signal"]: ...
+
 
 def earlier(x: Signal, rows: int) -> Signal:
     """Each row has the value from `rows` rows before it. It costs nothing."""
     return replace(x, delay=x.delay + rows)
+
+
+class Wish(enum.IntEnum):
+    """Where a stage wants its lanes. Among several stages, the greatest wish counts."""
+
+    ANY = enum.auto()
+    ACROSS_ON_GAPS = enum.auto()  # missing values slow it much less with lanes across
+    ACROSS_IF_LONG = enum.auto()  # a long series is a little quicker so, even with none
+    ACROSS = enum.auto()  # that is always worth a transposition
+    NOT_ACROSS = enum.auto()  # it cannot run so
+
+
+def never_across(p: object) -> Wish:
+    return Wish.NOT_ACROSS
 
 
 @inline
@@ -83,7 +113,14 @@ class Stage(Generic[S]):
     reach: Callable[[S], tuple[int, int]] = _no_reach  # rows before and after a result's own
     duration: Callable[[S], tuple[float, float | None]] | None = None  # the same in ticks
     scratch: int = 0  # vectors of scratch space for each vector of its reach
-    along: bool = True  # whether it can run with lanes along a series
+    sees_edges: Callable[[S], bool] = lambda _: (
+        False
+    )  # tells rows outside the data from missing ones
+
+    # Its lanes.
+    along: bool = True  # whether they can run along a series; if not, one series has a single lane
+    across: Callable[..., object] | None = None  # the kernel for lanes across, if that is another
+    wish: Callable[[S], Wish] = lambda _: Wish.ANY
 
     # Its state.
     initial: Callable[[S], tuple[float, ...]] | None = None
@@ -94,8 +131,7 @@ class Stage(Generic[S]):
     # Hints for speed, which change no result beyond rounding.
     cost: Callable[[S], int] = lambda _: 1  # of a row, against a plain pass over memory
     forgets: Callable[[S], float] = lambda _: 0  # rows after which its state no longer matters
-    fades: Callable[[S], float] | None = None  # and ticks
-    slow_on_gaps: bool = False  # whether missing values slow it much less with lanes across
+    fades: Callable[[S], float] | None = None  # and ticks. It then reads the last row's time
     memory_bound: bool = False  # then it pays to compile it for more dtypes than float64
     # For this many rows with no keys: another method, as a function of `x` and `out`, or None.
     instead: Callable[[S, int], Callable[[Array, Array], None] | None] = lambda *_: None
@@ -140,31 +176,71 @@ def stage(name: str, **needs: object) -> Callable[[Callable[..., object]], Stage
 
     def describe(kernel: Callable[..., object]) -> Stage:
         hints = inspect.get_annotations(kernel)
-        return Stage(inline(kernel), name, hints["p"], hints.get("state"), **needs)  # type: ignore[arg-type]
+        given = {"settings": hints["p"], "state": hints.get("state"), **needs}
+        return Stage(inline(kernel), name, **given)  # type: ignore[arg-type]
 
     return describe
 
 
-def pointwise(function: Callable[..., Vector]) -> Stage:
+def each_vector(step: Callable[[P, S, Block, int, bool], S]) -> Callable[[P, S, Block], S]:
+    """Make the loop `state = step(p, state, block, row, checked)` over a block's vectors.
+
+    `checked` is a constant, which is False for vectors that lie inside the block and all views.
+    """
+
+    @inline
+    def loop(p: P, state: S, block: Block) -> S:
+        row, rows = block.start, height(block.outputs[0])
+        (first, end), (out_first, out_end) = common_rows(block.inputs), common_rows(block.outputs)
+        first, end = max(first, out_first), min(end, out_end, block.stop)
+        while row < block.stop:
+            while first <= row <= end - rows:
+                prefetch(block.inputs, row)
+                prefetch(block.outputs, row)
+                state, row = step(p, state, block, row, False), row + rows
+            if row < block.stop:
+                state, row = step(p, state, block, row, True), row + rows
+        return state
+
+    return loop
+
+
+def stepwise(name: str, **needs: object) -> Callable[[Callable[..., object]], Stage]:
+    """Make a `Stage` with a state from the step of `each_vector`."""
+
+    def describe(step: Callable[..., object]) -> Stage:
+        hints, loop = inspect.get_annotations(step), each_vector(inline(step))
+        loop.__module__ = step.__module__
+        return Stage(loop, name, hints["p"], hints["state"], **needs)  # type: ignore[arg-type]
+
+    return describe
+
+
+def pointwise(function: Callable[..., Vector | Vectors], **needs: object) -> Stage:
     """Make a stage of a function of one row: of vectors, which may follow its settings."""
-    *hints, _ = inspect.get_annotations(function).values()
+    *hints, result = inspect.get_annotations(function).values()
+    outputs = len(typing.get_args(result)) or 1
     settings, formula = None if hints[0] is Vector else hints[0], inline(function)
 
-    def plain(p: object, values: tuple[Vector, ...]) -> Vector:
+    def plain(p: object, values: Vectors) -> Vector | Vectors:
         return formula(*values)
 
-    def tuned(p: object, values: tuple[Vector, ...]) -> Vector:
+    def tuned(p: object, values: Vectors) -> Vector | Vectors:
         return formula(p, *values)
 
     apply = inline(tuned if settings else plain)
 
+    @inline
+    def step(p: object, state: tuple[()], block: Block, row: int, checked: bool) -> tuple[()]:
+        results = apply(p, load_each(block.inputs, row, checked))
+        store_each(block.outputs, row, (results,) if outputs == 1 else results, checked)
+        return state
+
+    loop = each_vector(step)
+
     def kernel(p: object, block: Block) -> None:
-        (out,) = block.outputs
-        for row in range(block.start, block.stop, height(out)):
-            prefetch(block.inputs, row)
-            prefetch(out, row)
-            store(out, row, apply(p, load_each(block.inputs, row, True)))
+        loop(p, (), block)
 
     kernel.__module__ = function.__module__
-    inputs = hints.count(Vector)
-    return Stage(inline(kernel), function.__name__, settings, inputs=inputs, cost=lambda _: 0)
+    needs |= {"inputs": hints.count(Vector), "outputs": outputs, "cost": lambda _: 0}
+    return stage(function.__name__, settings=settings, **needs)(kernel)

@@ -76,6 +76,7 @@ class Workspace(NamedTuple):
 
     frame: int  # a kernel's arguments
     scratch: int
+    room: int  # its rows
     tiles: int
     tile_bytes: int
     end: int
@@ -111,7 +112,7 @@ def _row_bytes(plan: Plan) -> int:
 def workspace(plan: Plan, rows: int, address: int) -> Workspace:
     """Lay out the memory for series of up to `rows` rows. From address 1, `end` is its size."""
     frame = _aligned(address)
-    scratch = _aligned(frame + 4 * WORD + (plan.operands + 2) * _VIEW)
+    scratch = _aligned(frame + 5 * WORD + (plan.operands + 2) * _VIEW)
     scratch_rows = min(plan.reach, 2 * rows) + SCRATCH_MARGIN
     tiles = _aligned(scratch + plan.scratch * scratch_rows * _row_bytes(plan))
 
@@ -120,7 +121,9 @@ def workspace(plan: Plan, rows: int, address: int) -> Workspace:
     tile_rows = min(plan.block, rows) + min(plan.margin, 2 * rows) + LANES
     pages = (tile_rows * _row_bytes(plan) + 5 * _CACHE_LINE) // _PAGE + 1
     tile_bytes = pages * _PAGE - 5 * _CACHE_LINE
-    return Workspace(frame, scratch, tiles, tile_bytes, tiles + plan.tiles * tile_bytes)
+    return Workspace(
+        frame, scratch, scratch_rows, tiles, tile_bytes, tiles + plan.tiles * tile_bytes
+    )
 
 
 @inline
@@ -138,8 +141,9 @@ def walk(
             state = at.state + step.field * at.state_stride, at.state_stride, at.width, 0, 0
             low, high = max(start - step.before, lowest), min(block_stop + step.after, at.rows)
             frame = write(
-                write(write(space.frame, state), (low, high, space.scratch, at.bounds)), times
+                write(space.frame, state), (low, high, space.scratch, space.room, at.bounds)
             )
+            frame = write(frame, times)
             for _ in range(step.operands):
                 operand, code = read(code, Operand)
                 if operand.array == TILE:

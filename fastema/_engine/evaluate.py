@@ -60,41 +60,39 @@ def each_member(fill: Callable[[int], object], count: int, size: int) -> None:
 
 
 def evaluate(
-    request: Request,
-    inputs: tuple[Array, ...],
-    axis: int,
-    keys: Keys | None = None,
-    times: Times | None = None,
-    out: Array | None = None,
+    request: Request, inputs: tuple[Array, ...], axis: int, order: Order, out: Array | None = None
 ) -> tuple[Array, ...]:
-    """Each output of a request, on inputs of one shape. A sweep adds a last axis."""
-    x, dtype = inputs[0], result_dtype(inputs[0])
-    order = arrange(request, x.shape[axis], keys, times)
+    """Each output of a request, on inputs of one shape, given the `arrange`d order of their rows."""
+    x, dtype, last_axis = inputs[0], result_dtype(inputs[0]), request.last_axis
     operators = operators_for(request, order, x.shape[axis])
     starts, cube = starts_of(request, x.shape, axis), Cube.of(x, axis)
+    count = len(last_axis.labels) if last_axis else 1
 
     in_place = False
     if out is not None:
-        check_out(out, (*x.shape, len(operators)) if request.sweep else x.shape, dtype)
-        results = [np.asarray(out if request.sweep else out[..., None])]
-        in_place = _can_write(results[0], cube, [*inputs, *([times.ticks] if times else [])])
+        check_out(out, (*x.shape, count) if last_axis else x.shape, dtype)
+        results = [np.asarray(out if last_axis else out[..., None])]
+        ticks = [order.times.ticks] if order.times else []
+        in_place = _can_write(results[0], cube, [*inputs, *ticks])
     if not in_place:
-        results = [cube.empty(x, dtype, len(operators)) for _ in operators[0].outputs]
+        results = [cube.empty(x, dtype, count) for _ in request.output_names or [0]]
 
     if x.size:
         # A new result has no other use until its rows are put back.
-        spare = None if request.sweep or in_place else cube.view(results[0][..., 0])
+        spare = None if last_axis or in_place else cube.view(results[0][..., 0])
         batch = Batch.of(tuple(map(cube.view, inputs)), order, spare)
 
         def fill(k: int) -> None:
             carry = None
             if starts is not None:
                 carry = Carry.fresh(operators[k], batch.rows, cube.view(starts))
-            execute(operators[k], batch, tuple(cube.view(r[..., k]) for r in results), carry)
+            places = range(count) if request.stacked else [k]
+            outputs = tuple(cube.view(result[..., j]) for result in results for j in places)
+            execute(operators[k], batch, outputs, carry)
 
         each_member(fill, len(operators), x.size)
 
-    results = results if request.sweep else [result[..., 0] for result in results]
+    results = results if last_axis else [result[..., 0] for result in results]
     if out is not None and not in_place:
         np.asarray(out)[...] = results[0]
     return tuple(results) if out is None else (out,)

@@ -8,6 +8,7 @@ import numpy as np
 from fastema import _threads
 from fastema._data.arrays import Array
 from fastema._describe.operators import Operator
+from fastema._describe.stages import Wish
 from fastema._engine import plan, tuning
 from fastema._engine.boundaries import guess_checker, repeater
 from fastema._engine.driver import driver
@@ -25,6 +26,9 @@ class Job:
     def __init__(
         self, operator: Operator, problem: Problem, storages: tuple[Storage, ...], carried: bool
     ) -> None:
+        may_fold = operator.folds and not problem.folded and plan.can_fold(problem)
+        if may_fold and operator.wish in (Wish.ACROSS, Wish.ACROSS_IF_LONG):
+            problem = problem._replace(folded=True)
         self._operator, self._problem, self._storages = operator, problem, storages
         self._cuts = cuts = plan.cut(problem)
         self._program, self._carried = self._assemble(cuts, carried), carried
@@ -34,8 +38,7 @@ class Job:
         self._size = len(operator.fields) * problem.series  # of the state
         self._guesses = self._size > 0 and self._pieces > 1
 
-        may_fold = operator.slow_on_gaps and operator.lag >= 0 and plan.can_fold(problem)
-        looks = may_fold and not problem.gaps and problem.storage.dtype.kind == "f"
+        looks = may_fold and operator.wish is Wish.ACROSS_ON_GAPS and storages[0].dtype.kind == "f"
         self._probe = problem.values // tuning.GAP_SAMPLES | 1 if looks else 0
 
     def _assemble(self, cuts: Cuts, own_states: bool) -> Program:
@@ -45,7 +48,9 @@ class Job:
 
     @functools.cached_property
     def _with_gaps(self) -> "Job":
-        return Job(self._operator, self._problem._replace(gaps=True), self._storages, self._carried)
+        return Job(
+            self._operator, self._problem._replace(folded=True), self._storages, self._carried
+        )
 
     @functools.cached_property
     def _repair(self) -> Program:
@@ -114,7 +119,7 @@ def job_for(
     keys: int = 1,
     carried: bool = False,
     timed: tuple[int, int] | None = None,
-    short_keys: bool = False,
+    padded_keys: bool = False,
 ) -> Job:
     """The job for inputs of this shape, given each array's dtype and strides.
 
@@ -139,8 +144,9 @@ def job_for(
         reach=min(sum(operator.reach) + window, 2 * rows),
         forgets=operator.forgets + fading,
         cost=operator.cost,
+        wish=operator.wish,
         timed=timed is not None,
-        short_keys=short_keys,
+        padded_keys=padded_keys,
         bounded=not operator.durations,
     )
     return Job(operator, problem, plain, carried)

@@ -11,7 +11,7 @@ from numba import types
 
 from fastema._data.arrays import FLOAT32, FLOAT64
 from fastema._describe import basic
-from fastema._describe.stages import STAGES, Block, Stage
+from fastema._describe.stages import STAGES, Block, Stage, never_across
 from fastema._engine.transposition import Spread, gather, scatter
 from fastema._jit.compile import BUILDERS, build
 from fastema._jit.memory import read, record_type
@@ -52,8 +52,7 @@ def direction_for(stage: Stage, across: bool) -> Direction:
     return ACROSS if across else ALONG if stage.along else SINGLE
 
 
-def _entry(stage: Stage, special: bool, frame: types.Type) -> Callable[[int, int], None]:
-    kernel = stage.special[1] if stage.special and special else stage.kernel
+def _entry(stage: Stage, kernel: Callable[..., object], frame: types.Type) -> Callable[..., None]:
     settings, state = record_type(stage.settings or float), stage.state
 
     def stateless(settings_address: int, frame_address: int) -> None:
@@ -79,11 +78,12 @@ def address_of(
     across = direction is ACROSS
     state = view_type(FLOAT64, direction, DENSE if across else SHARED)
     times = view_type(FLOAT64, direction, SHARED if across else DENSE)
-    members = [types.int64] * 4 + [times, types.Tuple(inputs), types.Tuple(outputs)]
+    members = [types.int64] * 5 + [times, types.Tuple(inputs), types.Tuple(outputs)]
     frame = types.Tuple([state, types.NamedTuple(members, Block)])
     options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
     variant = stage.name, special, inputs, outputs
-    entry = _entry(stage, special, frame)
+    usual = stage.across if across and stage.across else stage.kernel
+    entry = _entry(stage, stage.special[1] if stage.special and special else usual, frame)
     addresses = types.int64, types.int64
     return build(entry, *addresses, variant=variant, cached=stage.ours, **options).address
 
@@ -105,7 +105,7 @@ def copier_address(array: ViewType, across: bool, inward: bool) -> int:
 
 def _all_kernels() -> Iterator[int]:
     for stage, across in itertools.product(STAGES, (False, True)):
-        if stage not in (GATHER, SCATTER):
+        if stage not in (GATHER, SCATTER) and not (across and stage.wish is never_across):
             for variant, special in itertools.product(
                 variants(stage, across), {False, bool(stage.special)}
             ):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastema._describe.stages import Wish
 from fastema._engine import tuning
 from fastema._simd.vectors import LANES
 
@@ -37,10 +38,11 @@ class Problem(NamedTuple):
     reach: int  # rows that a result reads besides its own
     forgets: float  # rows after which the state no longer matters
     cost: int
+    wish: Wish = Wish.ANY
     timed: bool = False
     bounded: bool = True  # whether the kernels read no more than `reach` rows
-    short_keys: bool = False  # whether there are many, all short, which may be padded
-    gaps: bool = False  # whether there are missing values that call for folding
+    padded_keys: bool = False  # whether eight keys at a time are to be padded to one length
+    folded: bool = False  # whether eight pieces at a time are to be the lanes
 
     @property
     def series(self) -> int:
@@ -91,19 +93,34 @@ def warm_up_rows(problem: Problem) -> int:
 
 
 def has_adjacent_columns(problem: Problem) -> bool:
-    return problem.inners >= tuning.LEAST_COLUMNS and problem.storage.is_dense(2)
+    adjacent = problem.inners >= tuning.LEAST_COLUMNS and problem.storage.is_dense(2)
+    return adjacent and problem.wish is not Wish.NOT_ACROSS
 
 
-def has_many_short_series(problem: Problem) -> bool:
-    """Lanes along a short series spend their time at its ends, so these are better transposed."""
-    short = LANES <= problem.rows <= tuning.SHORT_SERIES <= problem.outers
-    return short and problem.inners == problem.keys == 1 and problem.bounded
+def should_stack(problem: Problem) -> bool:
+    """Whether to transpose eight series at a time. Lanes along a short one work mostly at its ends."""
+    if problem.inners > 1 or problem.keys > 1 or not problem.bounded or problem.rows < LANES:
+        return False
+    if problem.wish is Wish.ACROSS:
+        return problem.outers >= tuning.LEAST_STACKED
+    short = problem.rows <= tuning.SHORT_SERIES <= problem.outers
+    return short and problem.wish is not Wish.NOT_ACROSS
+
+
+def shortest_folded(wish: Wish) -> int:
+    if wish in (Wish.ANY, Wish.NOT_ACROSS):
+        return ENDLESS
+    return tuning.EAGERLY_FOLDED_ROWS if wish is Wish.ACROSS else tuning.FOLDED_ROWS
 
 
 def can_fold(problem: Problem) -> bool:
-    least = max(tuning.FOLDED_WARM_UPS * warm_up_rows(problem), tuning.FOLDED_ROWS // 2)
-    long = problem.keys == 1 and problem.rows >= least
-    return long and not (problem.timed or has_adjacent_columns(problem))
+    windows = (
+        tuning.EAGERLY_FOLDED_WINDOWS if problem.wish is Wish.ACROSS else tuning.FOLDED_WINDOWS
+    )
+    least = windows * max(warm_up_rows(problem), problem.reach)
+    long = problem.rows >= max(least, shortest_folded(problem.wish))
+    has_lanes = has_adjacent_columns(problem) or should_stack(problem)
+    return long and problem.keys == 1 and not (problem.timed or has_lanes)
 
 
 def piece_rows(problem: Problem) -> int:
@@ -125,7 +142,8 @@ def piece_rows(problem: Problem) -> int:
 
 def folded_piece_rows(problem: Problem) -> int:
     """A task has eight pieces, which together are as long as `piece_rows` would make one."""
-    task = piece_rows(problem._replace(forgets=LANES * problem.forgets, inners=1))
+    eightfold = {"forgets": LANES * problem.forgets, "reach": LANES * problem.reach}
+    task = piece_rows(problem._replace(inners=1, **eightfold))
     # An odd number of cache lines between the pieces keeps them out of each other's cache sets.
     return (round_up(task / LANES, LANES) // LANES | 1) * LANES
 
@@ -146,6 +164,8 @@ def band_rows(problem: Problem, lanes: int) -> int:
     if lanes == 1:
         return round_up(tuning.STRIDED_BAND, round_up(problem.reach + 1, LANES))
     rows = max(tuning.BAND_VALUES // problem.inners, tuning.LEAST_BAND)
+    if problem.wish is Wish.ACROSS:  # such a stage is slow to start
+        rows = max(rows, tuning.PIECE_PER_REACH * problem.reach)
     rows = round_up(rows, max(problem.reach, 1))  # in whole blocks of a sliding window
     return rows if 2 * rows <= problem.rows else ENDLESS
 
@@ -157,12 +177,12 @@ def block_rows(reach: int, across: bool) -> int:
 
 
 def cut(problem: Problem) -> Cuts:
-    if problem.gaps:
+    if problem.folded:
         problem = problem._replace(forgets=tuning.WARM_UP_OVER_GAPS * problem.forgets)
         return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up_rows(problem))
-    if problem.short_keys:
+    if problem.padded_keys:
         return Cuts(lanes=LANES, by_key=True, batch=batch_series(problem, problem.rows, LANES))
-    stacked = has_many_short_series(problem)
+    stacked = should_stack(problem)
     lanes = LANES if stacked or has_adjacent_columns(problem) else 1
     piece = piece_rows(problem)
     batch = batch_series(problem, piece, lanes)

@@ -6,6 +6,7 @@ from fastema._data.arrays import FLOAT64, Array
 from fastema._data.rows import Rows
 from fastema._data.times import Times
 from fastema._describe.operators import Operator
+from fastema._describe.stages import Wish
 from fastema._engine import tuning
 from fastema._engine.job import Bounds, job_for
 
@@ -34,17 +35,21 @@ def _in_rows(operator: Operator, rows: Rows, times: Times) -> tuple[int, int]:
     return window, rows_within(operator.fades, times) if operator.fades else 0
 
 
-def _has_short_keys(operator: Operator, rows: Rows, out: Array) -> bool:
+def _should_pad(operator: Operator, rows: Rows, out: Array) -> bool:
     """Whether eight keys at a time can be padded to one length, as lanes across, and should be."""
-    if rows.keys < tuning.SHORT_SERIES or rows.series > 1 or rows.times:
+    if rows.keys < tuning.LEAST_STACKED or rows.series > 1 or rows.times:
         return False
-    in_step = not (operator.lag or operator.reach.after) and out.shape == rows.inputs[0].shape
-    return in_step and bool(rows.lengths.max() <= tuning.SHORT_SERIES)
+    if operator.lag or operator.reach.after or out.shape != rows.inputs[0].shape:
+        return False
+    longest = int(rows.lengths.max())
+    if operator.wish is Wish.ACROSS:
+        return longest * rows.keys <= tuning.MOST_PADDING * out.size
+    return operator.wish is not Wish.NOT_ACROSS and longest <= tuning.SHORT_SERIES <= rows.keys
 
 
-def _readable(x: Array) -> Array:
+def _readable(operator: Operator, x: Array) -> Array:
     """A window over a duration may reach any distance, so it cannot read its rows from a tile."""
-    if x.shape[2] >= tuning.LEAST_COLUMNS:
+    if x.shape[2] >= tuning.LEAST_COLUMNS and operator.wish is not Wish.NOT_ACROSS:
         return np.ascontiguousarray(x, FLOAT64)
     return np.ascontiguousarray(x.swapaxes(1, 2), FLOAT64).swapaxes(1, 2)
 
@@ -68,7 +73,7 @@ def run(
             rows = rows.span(first, rows.bounds[1])
             outputs = tuple(out[:, out_first:] for out in outputs)
     if operator.durations:
-        rows = rows._replace(inputs=tuple(map(_readable, rows.inputs)))
+        rows = rows._replace(inputs=tuple(_readable(operator, x) for x in rows.inputs))
     arrays, times = (*rows.inputs, *outputs), rows.times
     job = job_for(
         operator,
@@ -78,6 +83,6 @@ def run(
         rows.keys,
         state is not None,
         None if times is None else _in_rows(operator, rows, times),
-        state is None and _has_short_keys(operator, rows, outputs[0]),
+        state is None and _should_pad(operator, rows, outputs[0]),
     )
     return job.run(arrays, bounds, None if times is None else times.ticks, state)

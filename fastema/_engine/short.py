@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fastema._engine.evaluate import each_member
 from fastema._engine.execute import compute
 from fastema._engine.job import job_for
 from fastema._engine.kernels import INTEGERS
-from fastema._engine.plan import Cuts, Storage
+from fastema._engine.plan import Cuts, Storage, shortest_folded
 from fastema._engine.program import Program, assemble
 
 _RESULT_DTYPES = dict.fromkeys((FLOAT64, *INTEGERS), FLOAT64) | {FLOAT32: FLOAT32}
@@ -25,7 +26,7 @@ _RESULT_DTYPES = dict.fromkeys((FLOAT64, *INTEGERS), FLOAT64) | {FLOAT32: FLOAT3
 
 def longest_line(operator: Operator) -> int:
     """The rows from which a series may be better off with a plan of its own."""
-    return tuning.FOLDED_ROWS if operator.slow_on_gaps else tuning.THREADED_WORK // operator.cost
+    return min(tuning.THREADED_WORK // operator.cost, shortest_folded(operator.wish))
 
 
 def line_program(operator: Operator, dtype: np.dtype = FLOAT64, stride: int = 8) -> Program:
@@ -51,60 +52,78 @@ def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Arr
 
 @functools.lru_cache(512)
 def _planned(
-    operator: Operator, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...]
-) -> Callable[[tuple[Array, Array]], object]:
-    """A function of an (outer, rows, inner) input and an output in C order."""
-    bounds = np.array([0, shape[1]])
+    operator: Operator, shape: tuple[int, ...], *storages: tuple[np.dtype, tuple[int, ...]]
+) -> Callable[[tuple[Array, ...]], object]:
+    """A function of (outer, rows, inner) inputs that are stored so, then outputs in C order."""
+    bounds, count = np.array([0, shape[1]]), len(storages)
     if operator.lag or operator.skips_gaps or operator.other_method(shape[1]):
-        return lambda pair: compute(operator, Rows(pair[:1], bounds, None), pair[1:], bounds)
-    result = _RESULT_DTYPES[dtype]
+        return lambda all: compute(operator, Rows(all[:count], bounds, None), all[count:], bounds)
+    result = _RESULT_DTYPES[storages[0][0]]
     dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
-    return job_for(operator, shape, ((dtype, strides), (result, dense)), shape[1]).run
+    return job_for(
+        operator, shape, storages + ((result, dense),) * len(operator.outputs), shape[1]
+    ).run
 
 
 @functools.lru_cache(512)
 def _filler(operator: Operator, dtype: np.dtype, strides: tuple[int]) -> Callable[..., Array]:
     """A function from a series, and space for its results if there is any yet, to those."""
-    result = _RESULT_DTYPES[dtype]
-    longest, skips_gaps = 0 if operator.lag else longest_line(operator), operator.skips_gaps
-    drive, program, initial = (
-        driver().call,
-        line_program(operator, dtype, *strides),
-        operator.initial,
-    )
+    result, skips_gaps, initial = _RESULT_DTYPES[dtype], operator.skips_gaps, operator.initial
+    longest = 0 if operator.lag else longest_line(operator)
+    drive, program = driver().call, functools.cache(lambda: line_program(operator, dtype, *strides))
 
     def fill(x: Array, out: Array | None = None) -> Array:
         rows = len(x)
         if rows < longest and not (skips_gaps and math.isnan(x.min())):
             if out is None:
                 out = np.empty(rows, result) if rows < PLACED else allocate(rows, result, x)
-            drive(None, (program.code, None, None, initial, None, None, x, out), rows, rows)
+            drive(None, (program().code, None, None, initial, None, None, x, out), rows, rows)
             return out
         out = allocate(rows, result, x) if out is None else out
         cubes = x[None, :, None], out[None, :, None]
-        _planned(operator, (1, rows, 1), dtype, (0, *strides, 0))(cubes)
+        _planned(operator, (1, rows, 1), (dtype, (0, *strides, 0)))(cubes)
         return out
 
     return fill
 
 
 def shortcut(request: Request, x: Array, axis: int) -> Array | None:
-    """The result, or None if it needs more of the engine."""
-    n, dtype, flags = x.size, x.dtype, x.flags
+    """The result of a request that `is_plain`, or None if it needs more of the engine."""
+    n, dtype = x.size, x.dtype
+    if x.ndim != 1 or axis not in (0, -1):
+        results = shortcut_for_any(request, (x,), axis)
+        return results and results[0]
     result = dtype if dtype is FLOAT64 else _RESULT_DTYPES.get(dtype)
-    if not (n and request.is_plain and flags.aligned) or result is None:
+    if not (n and x.flags.aligned) or result is None:
         return None
-    operators = request.samples if n < USUAL_ROWS else request.operators(None, len(x))
-    if x.ndim == 1 and axis in (0, -1):
-        if not request.sweep:
-            return _filler(operators[0], dtype, x.strides)(x)
-        fills = [_filler(operator, dtype, x.strides) for operator in operators]
-        results = allocate(n * len(fills), result, x).reshape(-1, n)
-        each_member(lambda k: fills[k](x, results[k]), len(fills), n)
-        return results.T
-    if x.ndim != 2 or axis != 0 or request.sweep or not flags.forc:
+    operators = request.samples if n < USUAL_ROWS else request.operators(None, n)
+    if not request.sweep:
+        return _filler(operators[0], dtype, x.strides)(x)
+    fills = [_filler(operator, dtype, x.strides) for operator in operators]
+    results = allocate(n * len(fills), result, x).reshape(-1, n)
+    each_member(lambda k: fills[k](x, results[k]), len(fills), n)
+    return results.T
+
+
+def shortcut_for_any(request: Request, inputs: Sequence[Array], axis: int) -> list[Array] | None:
+    """The same for any number of inputs and outputs, as vectors or matrices."""
+    x = inputs[0]
+    shape, flags = x.shape, x.flags
+    if request.last_axis or request.timed or request.starts or axis or not x.size:
         return None
-    out = allocate(n, result, x).reshape(x.shape, order="C" if flags.c_contiguous else "F")
-    cubes = (x[None], out[None]) if flags.c_contiguous else (x.T[..., None], out.T[..., None])
-    _planned(operators[0], cubes[0].shape, dtype, cubes[0].strides)(cubes)
-    return out
+    if not (x.ndim == 1 or (x.ndim == 2 and flags.forc)):
+        return None
+    for array in inputs:
+        if type(array) is not np.ndarray or array.shape != shape:
+            return None
+        if array.dtype not in _RESULT_DTYPES or not array.flags.aligned:
+            return None
+    (operator,) = request.samples if len(x) < USUAL_ROWS else request.operators(None, len(x))
+    result, by_rows = _RESULT_DTYPES[x.dtype], x.ndim == 2 and flags.c_contiguous
+    order: Literal["C", "F"] = "C" if by_rows else "F"
+    outputs = [allocate(x.size, result, x).reshape(shape, order=order) for _ in operator.outputs]
+    axes = None if by_rows else (None, ..., None) if x.ndim == 1 else (..., None)
+    cubes = [a[None] if by_rows else a.T[axes] for a in (*inputs, *outputs)]
+    storages = [(cube.dtype, cube.strides) for cube in cubes[: len(inputs)]]
+    _planned(operator, cubes[0].shape, *storages)(tuple(cubes))
+    return outputs

@@ -25,10 +25,14 @@ LEAST_BAND = 32  # rows. More would evict each other if their stride is a power 
 STRIDED_BAND = 2**14  # rows, for columns that share cache lines but not lanes
 BANDED_KEYS = 16  # each band visits every key, so with more there are no bands
 SHORT_SERIES = 192  # up to this many rows, as many series are transposed ("50 x 40,000" in order F)
+LEAST_STACKED = 6  # series that are transposed for a stage that wants lanes across ("median")
+MOST_PADDING = 2  # keys are so too, if the longest is at most this many times the mean
 
 # Folding: eight pieces of one series as lanes across.
-FOLDED_ROWS = 2**15  # from which that can pay ("ema, 5% missing")
-FOLDED_WARM_UPS = 32  # and the series must be this many warm-ups long
+FOLDED_ROWS = 2**14  # from which that can pay ("ema, 5% missing")
+FOLDED_WINDOWS = 48  # and the series must be this many windows or warm-ups long
+EAGERLY_FOLDED_ROWS = 128  # the same for a stage that always wants lanes across ("median")
+EAGERLY_FOLDED_WINDOWS = 6
 WARM_UP_OVER_GAPS = 1.5  # times the usual one, for few guesses to fail ("ema, 99% missing")
 GAP_SAMPLES = 256  # values looked at to see whether there are gaps
 

@@ -9,9 +9,12 @@ import numpy as np
 from fastema._containers import Arguments, Unwrapped, unwrap
 from fastema._containers.base import adapter_of, is_lazy
 from fastema._data.arrays import Array
+from fastema._data.order import Order
 from fastema._describe.definitions import Request
-from fastema._engine.evaluate import evaluate
-from fastema._engine.short import shortcut
+from fastema._engine.evaluate import arrange, evaluate
+from fastema._engine.short import shortcut, shortcut_for_any
+
+Orders = dict[int, Order]  # of a container's rows, by their number, as it may have grown since
 
 
 def apply(
@@ -22,21 +25,27 @@ def apply(
     times: object = None,
     out: Array | None = None,
     further: Mapping[str, object] | None = None,
+    orders: Orders | None = None,
 ) -> object:
-    """The result in the kind of container that `x` is, or a named tuple of them."""
+    """The result in the kind of container that `x` is, or a named tuple of them.
+
+    Calls on the same `x`, keys and times may share `orders`, and then only the first reads those.
+    """
     if type(x) is np.ndarray and by is times is out is None and type(axis) is int:
-        short = shortcut(request, x, axis)
-        if short is not None:
-            return short
-    arguments = Arguments(axis, by, times, further or {})
+        if request.is_plain:
+            if (short := shortcut(request, x, axis)) is not None:
+                return short
+        elif outputs := shortcut_for_any(request, (x, *(further or {}).values()), axis):
+            return request.named(outputs)
+    arguments, orders = Arguments(axis, by, times, further or {}), {} if orders is None else orders
     if is_lazy(x):
         return _deferred(request, x, arguments, out)
     data = unwrap(x, *arguments, request.timed)
     if out is not None and data.parts != [data]:
         raise TypeError("out cannot be used with a Dataset; leave it out, or pass a variable")
     if data.parts == [data] and not request.output_names:
-        return data.wrap(computed(data.aligned(request), data, out)[0], request)
-    results = [(part, computed(part.aligned(request), part, out)) for part in data.parts]
+        return data.wrap(computed(data.aligned(request), data, orders, out)[0], request)
+    results = [(part, computed(part.aligned(request), part, orders, out)) for part in data.parts]
     outputs = [
         data.assemble([part.wrap(result[k], request) for part, result in results])
         for k in range(len(request.output_names) or 1)
@@ -44,16 +53,26 @@ def apply(
     return request.named(outputs)
 
 
-def computed(request: Request, part: Unwrapped, out: Array | None = None) -> tuple[Array, ...]:
+def computed(
+    request: Request, part: Unwrapped, orders: Orders, out: Array | None = None
+) -> tuple[Array, ...]:
     """Each output, for data that is one array."""
     if is_lazy(part.data):  # one container inside another, such as Dask in xarray
         result = _deferred(request, part.data, part.arguments, out)
         return cast(tuple[Array, ...], result if request.output_names else (result,))
-    if part.arguments.by is part.arguments.times is out is None:
-        short = shortcut(request, part.data, part.axis)
-        if short is not None:
-            return (short,)
-    results = evaluate(request, part.inputs, part.axis, part.by, part.times, out)
+    simple = part.arguments.by is part.arguments.times is out is None
+    if (
+        simple
+        and request.is_plain
+        and (short := shortcut(request, part.data, part.axis)) is not None
+    ):
+        return (short,)
+    inputs, rows = part.inputs, part.data.shape[part.axis]
+    if simple and (outputs := shortcut_for_any(request, inputs, part.axis)):
+        return tuple(outputs)
+    if rows not in orders:
+        orders[rows] = arrange(request, rows, part.by, part.times)
+    results = evaluate(request, inputs, part.axis, orders[rows], out)
     if isinstance(out, np.ma.MaskedArray):
         out.mask = np.isnan(out.data)
     return results

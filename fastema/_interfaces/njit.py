@@ -6,7 +6,8 @@ ones, on the calling thread.
 
 import inspect
 import math
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import numpy as np
@@ -54,18 +55,45 @@ def _is_none(kind: types.Type) -> bool:
     return isinstance(kind, types.NoneType)
 
 
-def _implementation(
-    function: Callable[..., object], definition: Definition, given: dict[str, types.Type]
-) -> Callable[..., object]:
-    """Write the function that checks these arguments, computes, and lags each output.
+Parameters = Mapping[str, inspect.Parameter]
 
-    Numba matches arguments to a real signature, so that is made from source, as dataclasses do.
-    """
+
+def compiled(
+    parameters: Parameters, body: str, names: Mapping[str, object], label: str
+) -> Callable[..., object]:
+    """A function made from source, as dataclasses do, since Numba needs a real signature."""
+    heading, default = [], ""
+    for name, parameter in parameters.items():
+        if parameter.default is not parameter.empty:
+            default = f"={parameter.default!r}"
+        elif default:  # it must go by name, which Numba does not know of
+            default = "=None"
+        heading.append(name + default)
+    scope: dict[str, object] = {"__name__": __name__, **names}
+    exec(f"def implementation({', '.join(heading)}):\n{textwrap.indent(body, '    ')}", scope)
+    return renamed(cast(Callable[..., object], scope["implementation"]), label)
+
+
+def types_given(
+    parameters: Parameters, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> dict[str, types.Type]:
+    """The types of a call's arguments by name, less those that were left out."""
+    given = dict(zip(parameters, args, strict=False)) | dict(kwargs)
+    kinds = {name: kind for name, kind in given.items() if isinstance(kind, types.Type)}
+    return {name: kind for name, kind in kinds.items() if not isinstance(kind, types.Omitted)}
+
+
+def source_of(
+    parameters: Parameters, definition: Definition, given: dict[str, types.Type]
+) -> tuple[str, dict[str, object]]:
+    """The code that checks these arguments, computes, and lags each output; and its globals."""
+    if definition.stacks:
+        raise TypingError("inside njit, each statistic needs a call of its own")
     for name in _NEEDS_PYTHON:
         if not _is_none(given.get(name, types.none)):
             raise TypingError(f"inside njit, {name} cannot be used")
     for name in definition.inputs:
-        kind = given[name]
+        kind = given.get(name)
         if not (
             isinstance(kind, types.Array) and kind.ndim == 1 and kind.dtype in types.real_domain
         ):
@@ -77,8 +105,11 @@ def _implementation(
     except TypeError as error:
         raise TypingError(str(error)) from None
 
-    parameters = inspect.signature(function).parameters
-    names = {"compute": definition.compute, "Outputs": definition.outputs, "float64": np.float64}
+    names: dict[str, object] = {
+        "compute": definition.compute,
+        "Outputs": definition.outputs,
+        "float64": np.float64,
+    }
     names |= {f.__name__: f for f in (_series, _present, _spread, _finished)}
 
     def checked(name: str, parameter: Parameter) -> str:
@@ -100,26 +131,15 @@ def _implementation(
     if definition.skips_gaps:
         inputs, outputs = [f"_present({inputs[0]})"], [f"_spread({out}, x)" for out in outputs]
     finished = ", ".join(f"_finished({out}, x, {checked('lag', LAG)})" for out in outputs)
-    heading = ", ".join(
-        name if p.default is p.empty else f"{name}={p.default!r}" for name, p in parameters.items()
-    )
-    source = (
-        f"def implementation({heading}):\n"
-        f"    results = compute({', '.join(inputs + settings)})\n"
-        f"    return {'Outputs' if definition.outputs else ''}({finished})"
-    )
-    scope: dict[str, object] = {"__name__": __name__, **names}
-    exec(source, scope)
-    label = f"{function.__module__}.{function.__name__}{given}"
-    return renamed(cast(Callable[..., object], scope["implementation"]), label)
+    results = f"{'Outputs' if definition.outputs else ''}({finished})"
+    return f"results = compute({', '.join(inputs + settings)})\nreturn {results}", names
 
 
 def add_overload(function: Callable[..., object], definition: Definition) -> None:
     def choose(*args: types.Type, **kwargs: types.Type) -> Callable[..., object]:
         parameters = inspect.signature(function).parameters
-        given = dict(zip(parameters, args, strict=False)) | kwargs
-        kinds = {name: kind for name, kind in given.items() if isinstance(kind, types.Type)}
-        kinds = {name: kind for name, kind in kinds.items() if not isinstance(kind, types.Omitted)}
-        return _implementation(function, definition, kinds)
+        given = types_given(parameters, args, kwargs)
+        label = f"{function.__module__}.{function.__name__}{given}"
+        return compiled(parameters, *source_of(parameters, definition, given), label)
 
     as_compiled(function, choose)

@@ -48,7 +48,7 @@ def defer(request: Request, x: pl.Expr, arguments: Arguments) -> pl.Expr:
                 return series_of(name, result, column.dtype)
             return pl.DataFrame([*map(wrap, suffixes, result.T)]).to_struct(name)
 
-        results = computed(request, data)
+        results = computed(request, data, {})
         if not outputs:
             return wrap(column.name, results[0])
         return pl.DataFrame([*map(wrap, outputs, results)]).to_struct(column.name)

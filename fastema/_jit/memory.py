@@ -91,6 +91,22 @@ def words(record: object, kind: type) -> NDArray[np.int64]:
     return np.frombuffer(b"".join(_packed(record, record_type(kind))), np.int64)
 
 
+def _array(e: Emitter, kind: types.Array, data: ir.Value, length: ir.Value) -> ir.Value:
+    array = e.context.make_array(kind)(e.context, e.ir)
+    populate_array(array, data, [length], [I64(WORD)], WORD, None)
+    return array._getvalue()
+
+
+@primitive(types.float64[::1])
+def floats_at(e: Emitter, address: int, length: int) -> NDArray[np.float64]:
+    return _array(e, e.result, e.pointer(address, ir.DoubleType()), length)
+
+
+@primitive(types.int64[::1])
+def integers_at(e: Emitter, address: int, length: int) -> NDArray[np.int64]:
+    return _array(e, e.result, e.pointer(address, I64), length)
+
+
 def _read(e: Emitter, kind: types.Type, address: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The value at an address, and the address after it."""
     if isinstance(kind, types.BaseTuple):
@@ -102,9 +118,7 @@ def _read(e: Emitter, kind: types.Type, address: ir.Value) -> tuple[ir.Value, ir
     if isinstance(kind, types.Array):
         data, address = _read(e, types.CPointer(kind.dtype), address)
         length, address = _read(e, types.int64, address)
-        array = e.context.make_array(kind)(e.context, e.ir)
-        populate_array(array, data, [length], [I64(WORD)], WORD, None)
-        return array._getvalue(), address
+        return _array(e, kind, data, length), address
     stored = I64 if kind == types.boolean else e.context.get_value_type(kind)
     value = e.ir.load(e.pointer(address, stored))
     after = e.ir.add(address, I64(e.context.get_abi_sizeof(stored)))

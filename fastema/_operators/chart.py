@@ -8,7 +8,7 @@ import numpy as np
 from fastema._algorithms.convolution import taps_of
 from fastema._describe.basic import hold
 from fastema._describe.definitions import operator
-from fastema._describe.parameters import Real, Rows, Share
+from fastema._describe.parameters import Real, Rows, Share, Switch
 from fastema._describe.stages import Block, Signal, earlier, pointwise, stage
 from fastema._jit.compile import inline, jitable
 from fastema._operators.exponential import Start, decay_of, smooth
@@ -22,21 +22,27 @@ from fastema._simd.views import height, load, offsets, prefetch, store
 
 
 @jitable
-def _ema(x: Signal, window: int) -> Signal:
-    """TA-Lib's EMA. It is NaN where `x` is missing, so that the next one skips those rows too."""
+def seeded_ema(x: Signal, window: int, repeats: bool) -> Signal:
+    """TA-Lib's EMA, which skips missing rows. It `repeats` its last result there, or is NaN."""
     smoothing = rates(float(window), None, None, None, None)
-    return smooth(decay_of(smoothing, False, Start(True, math.nan), True, 1, False), x)
+    return smooth(decay_of(smoothing, False, Start(True, math.nan), True, 1, repeats), x)
 
 
 @jitable
-def _wilder(x: Signal, window: int) -> Signal:
+def _ema(x: Signal, window: int) -> Signal:
+    """It is NaN where `x` is missing, so that the next one skips those rows too."""
+    return seeded_ema(x, window, False)
+
+
+@jitable
+def wilder(x: Signal, window: int) -> Signal:
     smoothing = rates(None, None, None, window - 1.0, None)
     return smooth(decay_of(smoothing, False, Start(True, math.nan), True, 1, True), x)
 
 
 @operator()
 def rma(x: Signal, window: Rows) -> Signal:
-    return _wilder(x, window)
+    return wilder(x, window)
 
 
 # These combine their inputs as differences, which are exactly 0 on flat data.
@@ -103,11 +109,13 @@ Sigma = Annotated[float, Real(lambda v: v > 0, "a number above 0")]
 
 
 @operator()
-def alma(x: Signal, window: Rows, sigma: Sigma, offset: Share) -> Signal:
+def alma(x: Signal, window: Rows, sigma: Sigma, offset: Share, floor: Switch) -> Signal:
     if window > len(x):  # all results are NaN, and the weights might not fit in memory
         return mean_over_rows(complete(window), x)
-    distances = (np.arange(window) - math.floor(offset * (window - 1))) * (sigma / window)
-    return convolve(taps_of(np.exp(-distances * distances / 2), complete(window)), x)
+    peak = offset * (window - 1)
+    squares = ((np.arange(window) - (math.floor(peak) if floor else peak)) * (sigma / window)) ** 2
+    weights = np.exp((squares.min() - squares) / 2)  # so that a narrow bell does not underflow
+    return convolve(taps_of(weights, complete(window)), x)
 
 
 class Adaptive(NamedTuple):
@@ -155,6 +163,6 @@ Span = Annotated[float, Real(lambda v: v >= 1, "a span of at least 1")]
 @operator(skips_gaps=True)
 def kama(x: Signal, window: Rows, fast: Span, slow: Span) -> Signal:
     if window == 1:  # as in TA-Lib, where a window of one row smooths nothing
-        return _wilder(x, 1)
+        return wilder(x, 1)
     moves = mean_over_rows(complete(window), _distance(x, earlier(x, 1)))
     return _adapt(Adaptive(window, 2 / (1 + fast), 2 / (1 + slow)), x, earlier(x, window), moves)

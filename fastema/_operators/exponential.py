@@ -10,10 +10,12 @@ from numba import types
 
 from fastema import _checks
 from fastema._algorithms import exponential
-from fastema._algorithms.exponential import Decay
+from fastema._algorithms.decay import Decay, TimedDecay
 from fastema._algorithms.exponential_scan import SCANS
+from fastema._algorithms.spans import NO_QUERY
 from fastema._data.arrays import as_numbers
-from fastema._describe.definitions import operator, or_over_time
+from fastema._describe.definitions import operator
+from fastema._describe.dispatch import by_type, or_over_time
 from fastema._describe.parameters import (
     LONGEST,
     NUMBERS,
@@ -26,9 +28,11 @@ from fastema._describe.parameters import (
     Ticks,
     require_type,
 )
-from fastema._describe.stages import Signal, stage
+from fastema._describe.stages import Signal, Wish, stage
 from fastema._jit.compile import inline, jitable
 from fastema._operators.smoothing import NAMES, Alpha, Com, DecayRate, Halflife, Rates, Span, rates
+
+FORGOTTEN = 44  # a weight of e to minus this is far below rounding
 
 smooth = stage(
     "ema",
@@ -36,20 +40,19 @@ smooth = stage(
     started=("mean", "last"),
     repeats=lambda p: p.repeats,
     scans=SCANS,
-    forgets=lambda p: 44 / p.alpha + p.min_periods,  # e^-44 is far below rounding
-    slow_on_gaps=True,
+    forgets=lambda p: FORGOTTEN / p.alpha + p.min_periods,
+    wish=lambda p: Wish.ACROSS_ON_GAPS,
     memory_bound=True,
 )(exponential.over_rows)
 
 _smooth_over_time = stage(
     "timed_ema",
-    reach=lambda p: (1, 0),  # for the time of the row before
     initial=lambda p: (*exponential.initial(p), 0.0),
     repeats=lambda p: p.repeats,
     scans=SCANS,
     cost=lambda p: 8,
     forgets=lambda p: p.min_periods,
-    fades=lambda p: 64 / p.alpha,
+    fades=lambda p: FORGOTTEN / math.log(2) / p.alpha,
 )(exponential.over_time)
 
 
@@ -106,38 +109,38 @@ def decay_of(
         init=start.value,
         seed=float(seed),
         min_periods=float(max(seed, least, 1)),
+        query=NO_QUERY,
     )
 
 
 _Rule = tuple[bool, Start, bool, int]  # adjust, the start, ignore_na and min_periods
 
 
-@jitable
+@inline
 def _over_rows(
-    x: Signal,
     span: float | None,
     alpha: float | None,
     decay: float | None,
     com: float | None,
     halflife: float | None,
     rule: _Rule,
-) -> Signal:
+) -> Decay:
     adjust, start, ignore_na, least = rule
-    smoothing = rates(span, alpha, decay, com, halflife)
-    return smooth(decay_of(smoothing, adjust, start, ignore_na, least, True), x)
+    return decay_of(rates(span, alpha, decay, com, halflife), adjust, start, ignore_na, least, True)
 
 
-def _over_time(x: Signal, *arguments: object) -> Signal:
+def _over_time(*arguments: object) -> TimedDecay:
     halflife, (adjust, start, ignore_na, least) = cast(tuple[Ticks, _Rule], arguments[-2:])
     if ignore_na or start.seeded or start.value == start.value:
         option = "ignore_na=True" if ignore_na else "init"
         raise ValueError(f"{option} cannot be used with times or a duration; leave it out")
     per_tick = float(1 / max(halflife.length, Fraction(1e-300)))
     p = decay_of(Rates(per_tick, 0.5, 1.0), adjust, start, True, least, True)
-    return _smooth_over_time(p._replace(whole_ticks=halflife.clock.whole), x)
+    return TimedDecay(*p._replace(whole_ticks=halflife.clock.whole))
 
 
-_smoothed = or_over_time(_over_rows, _over_time, Ticks)
+weights_of = or_over_time(_over_rows, _over_time, Ticks)
+weighted_mean = by_type({Decay: smooth, TimedDecay: _smooth_over_time})
 
 
 @operator(one_of=NAMES, usual=lambda init, **_: {"adjust": init is None, "min_periods": 1})
@@ -158,4 +161,4 @@ def ema(
         raise ValueError("init implies adjust=False, got adjust=True; leave one of them out")
     start = Start(False, math.nan) if init is None else init
     rule = adjusted, start, ignore_na, 1 if min_periods is None else min_periods
-    return _smoothed(x, span, alpha, decay, com, halflife, rule)
+    return weighted_mean(weights_of(span, alpha, decay, com, halflife, rule), x)

@@ -1,20 +1,13 @@
 """What all operators over a window share: its parameters, and the stages that slide it."""
 
+from collections.abc import Callable
 from typing import Annotated
 
-from fastema._algorithms import sliding_rows, sliding_time
+from fastema._algorithms import sliding_rows, spans, two_stacks
 from fastema._algorithms.aggregates import Aggregate
-from fastema._algorithms.sliding_rows import Window
-from fastema._algorithms.sliding_time import Edge, Period
-from fastema._describe.definitions import or_over_time
-from fastema._describe.parameters import (
-    ANY_SWEEP,
-    Choice,
-    OrDuration,
-    Ticks,
-    Whole,
-    require,
-)
+from fastema._algorithms.spans import BY_TIME, NO_QUERY, Edge, Period, Window
+from fastema._describe.dispatch import or_over_time
+from fastema._describe.parameters import ANY_SWEEP, Choice, OrDuration, Ticks, Whole, require
 from fastema._describe.stages import Stage, stage
 from fastema._jit.compile import inline
 
@@ -23,6 +16,8 @@ RIGHT, LEFT, BOTH, NEITHER = range(4)
 Length = Annotated[int, Whole(sweeps=ANY_SWEEP), OrDuration]
 Closed = Annotated[int, Choice(("right", "left", "both", "neither"))]
 
+_TIMED_COST = 8  # of finding a row's window by its time, and of having a single lane
+
 
 @inline
 def _rows(window: int, min_periods: int | None, center: bool, closed: int) -> Window:
@@ -30,17 +25,18 @@ def _rows(window: int, min_periods: int | None, center: bool, closed: int) -> Wi
     require(least <= window, "min_periods must be at most the window", min_periods)
     ahead = (window - 1) // 2 if center else 0
     back = window - 1 - ahead + (closed in (LEFT, BOTH))
-    return Window(back, ahead - (closed in (LEFT, NEITHER)), max(least, 1))
+    return Window(back, ahead - (closed in (LEFT, NEITHER)), least, NO_QUERY)
 
 
 def _period(window: Ticks, min_periods: int | None, center: bool, closed: int) -> Period:
     left, right = closed in (LEFT, BOTH), closed in (RIGHT, BOTH)
-    end = (
-        sliding_time.AHEAD if center else sliding_time.AT_ROW if right else sliding_time.BEFORE_TIME
-    )
+    end = spans.AHEAD if center else spans.AT_ROW if right else spans.BEFORE_TIME
     reach = window._replace(length=window.length / 2) if center else window
-    edges = Edge.of(reach, left), Edge.of(reach, right)
-    return Period(*edges, end, max(min_periods or 1, 1), window.clock.epsilon)
+    edges, least = (
+        (Edge.of(reach, left), Edge.of(reach, right)),
+        1 if min_periods is None else min_periods,
+    )
+    return Period(*edges, end, window.clock.epsilon, least, NO_QUERY)
 
 
 window_of = or_over_time(_rows, _period, Ticks)
@@ -49,24 +45,31 @@ window_of = or_over_time(_rows, _period, Ticks)
 @inline
 def complete(rows: int) -> Window:
     """A window that needs all of its values."""
-    return Window(rows - 1, 0, rows)
+    return Window(rows - 1, 0, rows, NO_QUERY)
 
 
 def over_rows(name: str, complete: Aggregate, present: Aggregate, **needs: object) -> Stage:
     """The stage that slides a statistic over a `Window`."""
     short, long = (sliding_rows.sliding_rows(name, complete, present, s) for s in (True, False))
-    needs |= {"reach": sliding_rows.reach, "scratch": len(present.empty)}
+    needs |= {"reach": spans.reach, "scratch": len(present.empty)}
     return stage(name, special=(sliding_rows.is_short, inline(short)), **needs)(long)
+
+
+def timed_stage(name: str, kernel: Callable[..., None], **needs: object) -> Stage:
+    """A stage over a `Period`."""
+    usual = {"cost": lambda p: _TIMED_COST, "reach": spans.subject_reach, "along": False}
+    return stage(f"timed_{name}", settings=Period, duration=spans.duration, **usual | needs)(kernel)
 
 
 def over_time(name: str, present: Aggregate, inputs: int = 1) -> Stage:
     """The stage that slides a statistic over a `Period`."""
-    describe = stage(
-        f"timed_{name}",
-        inputs=inputs,
-        duration=sliding_time.duration,
-        scratch=len(present.empty),
-        along=False,
-        cost=lambda p: 8,
-    )
-    return describe(sliding_time.sliding_time(present))
+    kernel = two_stacks.over_block(present, BY_TIME)
+    return timed_stage(name, kernel, inputs=inputs, scratch=len(present.empty))
+
+
+def sliding(
+    name: str, complete: Aggregate, present: Aggregate, inputs: int = 1, **hints: object
+) -> dict[type, Stage]:
+    """Both stages, by the class of their settings."""
+    by_rows = over_rows(name, complete, present, inputs=inputs, **hints)
+    return {Window: by_rows, Period: over_time(name, present, inputs)}

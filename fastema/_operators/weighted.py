@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastema._algorithms import convolution, fourier
 from fastema._algorithms.convolution import Taps, taps_of
-from fastema._algorithms.sliding_rows import reach
+from fastema._algorithms.spans import reach
 from fastema._data.arrays import Array
 from fastema._describe.definitions import operator
 from fastema._describe.parameters import MinPeriods, Numbers, Switch, Whole

@@ -5,20 +5,27 @@ A mean that is within its own rounding of the newest value becomes that value, s
 
 import math
 
-from fastema._algorithms.aggregates import Aggregate, Extent, Summary, add
-from fastema._algorithms.sliding_time import Period
-from fastema._describe.definitions import operator, or_over_time
+from fastema._algorithms.aggregates import ZERO, Aggregate, Extent, Summary, add
+from fastema._algorithms.spans import Period, Window
+from fastema._describe.definitions import operator
+from fastema._describe.dispatch import by_type
 from fastema._describe.parameters import MinPeriods, Switch
 from fastema._describe.stages import Signal
 from fastema._jit.compile import inline
-from fastema._operators.sliding import RIGHT, Closed, Length, over_rows, over_time, window_of
+from fastema._operators.sliding import (
+    RIGHT,
+    Closed,
+    Length,
+    over_rows,
+    over_time,
+    sliding,
+    window_of,
+)
 from fastema._simd.vectors import Mask, Operand, Vector, like, round_to, where
-
-_ZERO = -0.0  # adding this zero costs nothing, as it changes no value
 
 
 @inline
-def _counted(present: Mask, value: Vector) -> Summary:
+def counted(present: Mask, value: Vector) -> Summary:
     return where(present, value, 0.0), where(present, 1.0, 0.0)
 
 
@@ -36,14 +43,14 @@ def _mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
 
 
 _PRESENT = Aggregate(
-    empty=(_ZERO, _ZERO),
-    lift=inline(lambda x: _counted(x == x, x)),
+    empty=(ZERO, ZERO),
+    lift=inline(lambda x: counted(x == x, x)),
     merge=add,
     finish=inline(lambda s, newest, extent: _ratio(s[0], s[1], s[1], newest, extent)),
 )
-_COMPLETE = Aggregate((_ZERO,), inline(lambda x: (x,)), add, _mean)
+_COMPLETE = Aggregate((ZERO,), inline(lambda x: (x,)), add, _mean)
 mean_over_rows = over_rows("mean", _COMPLETE, _PRESENT, memory_bound=True)
-mean = or_over_time(mean_over_rows, over_time("mean", _PRESENT), Period)
+mean = by_type({Window: mean_over_rows, Period: over_time("mean", _PRESENT)})
 
 
 @operator()
@@ -58,7 +65,7 @@ def sma(
 
 
 @inline
-def _merge_moments(older: Summary, newer: Summary, distance: Operand) -> Summary:
+def _merge_moments(older: Summary, newer: Summary, distance: Operand, rows: Operand) -> Summary:
     return older[0] + newer[0], (older[1] + newer[1]) + distance * newer[0]
 
 
@@ -70,14 +77,14 @@ def _linear_mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
 
 @inline
 def _lift_linear(x: Vector) -> Summary:
-    total, count = _counted(x == x, x)
-    return total, like(x, _ZERO), count, like(x, _ZERO)
+    total, count = counted(x == x, x)
+    return total, like(x, ZERO), count, like(x, ZERO)
 
 
 @inline
-def _merge_linear(older: Summary, newer: Summary, distance: Operand) -> Summary:
-    values = _merge_moments(older[:2], newer[:2], distance)
-    return values + _merge_moments(older[2:], newer[2:], distance)
+def _merge_linear(older: Summary, newer: Summary, distance: Operand, rows: Operand) -> Summary:
+    values = _merge_moments(older[:2], newer[:2], distance, rows)
+    return values + _merge_moments(older[2:], newer[2:], distance, rows)
 
 
 @inline
@@ -89,8 +96,8 @@ def _linear_ratio(summary: Summary, newest: Vector, extent: Extent) -> Vector:
 
 linear_mean = over_rows(
     "linear_mean",
-    Aggregate((_ZERO,) * 2, inline(lambda x: (x, like(x, _ZERO))), _merge_moments, _linear_mean),
-    Aggregate((_ZERO,) * 4, _lift_linear, _merge_linear, _linear_ratio),
+    Aggregate((ZERO,) * 2, inline(lambda x: (x, like(x, ZERO))), _merge_moments, _linear_mean),
+    Aggregate((ZERO,) * 4, _lift_linear, _merge_linear, _linear_ratio),
     memory_bound=True,
 )
 
@@ -107,7 +114,7 @@ def _traded_mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
 @inline
 def _lift_traded(x: Vector, volume: Vector) -> Summary:
     present = (x == x) & (volume == volume)
-    return (where(present, x * volume, 0.0),) + _counted(present, volume)  # noqa: RUF005
+    return (where(present, x * volume, 0.0),) + counted(present, volume)  # noqa: RUF005
 
 
 @inline
@@ -115,13 +122,9 @@ def _traded_ratio(summary: Summary, newest: Vector, extent: Extent) -> Vector:
     return where(summary[2] >= extent.least, _traded_mean(summary, newest, extent), math.nan)
 
 
-_TRADED = Aggregate((_ZERO,) * 3, _lift_traded, add, _traded_ratio)
-_ALL_TRADED = Aggregate((_ZERO,) * 2, inline(lambda x, v: (x * v, v)), add, _traded_mean)
-_traded = or_over_time(
-    over_rows("traded_mean", _ALL_TRADED, _TRADED, inputs=2, cost=lambda p: 2),
-    over_time("traded_mean", _TRADED, inputs=2),
-    Period,
-)
+_TRADED = Aggregate((ZERO,) * 3, _lift_traded, add, _traded_ratio)
+_ALL_TRADED = Aggregate((ZERO,) * 2, inline(lambda x, v: (x * v, v)), add, _traded_mean)
+_traded = by_type(sliding("traded_mean", _ALL_TRADED, _TRADED, inputs=2, cost=lambda p: 2))
 
 
 @operator()

@@ -50,10 +50,18 @@ def first(e: Lanes, value: Vector) -> Vector:
     return _row(e, value, 0)
 
 
-@primitive(vector, Lanes)
-def last(e: Lanes, value: Vector) -> Vector:
-    """The value on the vector's last row."""
+@primitive(lambda value: value, Lanes)
+def last(e: Lanes, value: T) -> T:
+    """The value on the vector's last row; or the same for each of a tuple."""
+    if isinstance(e.result, types.BaseTuple):
+        return e.pack(*(_row(e, member, -1) for member in cgutils.unpack_tuple(e.ir, value)))
     return _row(e, value, -1)
+
+
+@primitive(vector, Lanes)
+def advanced(e: Lanes, value: Vector, following: Vector) -> Vector:
+    """y[t] = value[t + 1], given the next vector along the series."""
+    return _shift(e, value, -1, following)
 
 
 @primitive(lambda value, *_: value, Lanes)

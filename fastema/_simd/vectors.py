@@ -6,6 +6,7 @@ passes values from row to row differs, and that is in `scans`.
 """
 
 import enum
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from typing import ClassVar, TypeAlias, cast
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.core.typing.templates import Signature
@@ -232,3 +234,43 @@ def tick_difference(e: Lanes, later: Vector, earlier: Vector) -> Vector:
     """`later - earlier`, for lanes whose bits are integers. It is exact until it is rounded."""
     ticks = (e.ir.bitcast(value, e.integers) for value in (later, earlier))
     return e.ir.uitofp(e.ir.sub(*ticks), e.floats)
+
+
+@primitive(vector, Lanes)
+def sqrt(e: Lanes, value: Vector) -> Vector:
+    return e.math("sqrt", value)
+
+
+@primitive(vector, Lanes)
+def floor(e: Lanes, value: Vector) -> Vector:
+    return e.math("floor", value)
+
+
+@primitive(lambda _, lanes: lanes.instance_type)
+def broadcast(e: Emitter, value: float, lanes: VectorType) -> Vector:
+    """A vector of one value, in a direction that need not be the kernel's."""
+    vector = e.context.get_value_type(e.result)
+    one = e.ir.insert_element(vector(ir.Undefined), value, I32(0))
+    return e.ir.shuffle_vector(one, one, ir.VectorType(I32, vector.count)(None))
+
+
+@primitive(types.boolean, Lanes)
+def any_missing(e: Lanes, values: tuple[Vector, ...]) -> bool:
+    members, bits = cgutils.unpack_tuple(e.ir, values), ir.IntType(e.lanes)
+    missing = functools.reduce(e.ir.or_, [e.ir.fcmp_unordered("uno", v, v) for v in members])
+    return e.ir.icmp_unsigned("!=", e.ir.bitcast(missing, bits), bits(0))
+
+
+@primitive(types.int64, Lanes)
+def count_lanes(e: Lanes, condition: Mask) -> int:
+    return e.ir.ctpop(e.ir.zext(e.ir.bitcast(condition, ir.IntType(e.lanes)), I64))
+
+
+@primitive(types.float64, Lanes)
+def sum_lanes(e: Lanes, value: Vector, lanes: int) -> float:
+    """The sum of the first lanes."""
+    wanted = e.ir.icmp_signed("<", e.integers(list(range(e.lanes))), e.spread(lanes))
+    value = e.ir.select(wanted, value, e.floats(0.0))
+    for apart in 4, 2, 1:
+        value = e.ir.fadd(value, e.pick(value, [k ^ apart for k in range(LANES)]))
+    return e.ir.extract_element(value, I32(0))

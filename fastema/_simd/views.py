@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from fastema._jit.primitives import I64, primitive
+from fastema._jit.compile import inline
+from fastema._jit.primitives import I32, I64, primitive
 from fastema._simd.access import FIELDS, Access, ViewType
 from fastema._simd.vectors import LANES, Lanes, Mask, Vector, VectorType, mask, vector
 
@@ -80,6 +81,15 @@ def store(e: Lanes, view: View | Views, row: int, value: Vector | Vectors) -> No
 def store_inside(e: Lanes, view: View | Views, row: int, value: Vector | Vectors) -> None:
     """`store` without its check, for a vector that lies wholly inside the view."""
     _each(e, view, lambda access, value: access.store(row, value), value)
+
+
+@inline
+def store_each(views: Views, row: int, values: Vectors, checked: bool) -> None:
+    """`store` or `store_inside` to each view. `checked` is a constant."""
+    if checked:
+        store(views, row, values)
+    else:
+        store_inside(views, row, values)
 
 
 @primitive(types.none, Lanes)
@@ -232,3 +242,23 @@ def push(e: Lanes, scratch: int, index: int, values: Vectors) -> None:
 def pull(e: Lanes, scratch: int, index: int, like: S) -> S:
     """Get back what `push` put there, which is a tuple such as `like`."""
     return e.pack(*(e.ir.load(pointer, align=8) for pointer in _slot(e, scratch, index)))
+
+
+@primitive(vector, Lanes)
+def pull_lanes(e: Lanes, scratch: int, indices: Vector) -> Vector:
+    """`pull` for single vectors, where each lane has its own index."""
+    b, start, result = e.ir, e.pointer(scratch, ir.DoubleType()), e.floats(ir.Undefined)
+    whole = b.fptosi(indices, ir.VectorType(I32, e.lanes))
+    for lane in map(I32, range(e.lanes)):
+        place = b.add(b.mul(b.extract_element(whole, lane), I32(e.lanes)), lane)
+        result = b.insert_element(result, b.load(b.gep(start, [place])), lane)
+    return result
+
+
+@inline
+def common_rows(views: Views) -> tuple[int, int]:
+    """The first row that all views have, and the end of those."""
+    first, end = views[0].first, views[0].end
+    for view in views:
+        first, end = max(first, view.first), min(end, view.end)
+    return first, end

@@ -102,7 +102,9 @@ def _try_alphas(
                 means = _part(
                     kept if out.size else scratch, origin if out.size else -start, start, stop
                 )
-                state = over_rows(p, state, Block(start, stop, 0, 0, actual, (actual,), (means,)))
+                state = over_rows(
+                    p, state, Block(start, stop, 0, 0, 0, actual, (actual,), (means,))
+                )
                 for row in range(start, stop, LANES):
                     sums = _add(sums, load(actual, row + 1), load(means, row), scale)
             _report(_part(report, 3 * trial, 0, 3), sums)

@@ -27,7 +27,7 @@ def problem(shape, order="C", keys=1, reach=19, forgets=0, cost=1, **others):
         (problem((1_000_000,)), {"piece": 33_336, "lanes": 1}),
         (problem((1_000_000,), reach=99_999), {"piece": 250_000}),
         (problem((1_000_000,), forgets=4e6), {"piece": ENDLESS}),
-        (problem((1_000_000,), forgets=463, gaps=True), {"fold": 8, "warm_up": 696}),
+        (problem((1_000_000,), forgets=463, folded=True), {"fold": 8, "warm_up": 696}),
         (problem((1_000_000,), keys=1000), {"piece": ENDLESS, "lanes": 1}),
         (problem((1_000_000,), keys=100_000, short_keys=True), {"by_key": True, "lanes": 8}),
         (problem((500_000, 2)), {"lanes": 1, "batch": 2}),
@@ -61,7 +61,7 @@ def test_what_can_be_folded(given, expected):
 
 @given(st.integers(2**14, 10**9), st.integers(0, 500))
 def test_folded_pieces_are_an_odd_number_of_vectors_and_outlast_their_warm_up(rows, forgets):
-    cuts = plan.cut(problem((rows,), forgets=forgets, gaps=True))
+    cuts = plan.cut(problem((rows,), forgets=forgets, folded=True))
     assert cuts.piece % 16 == 8
     assert cuts.warm_up < cuts.piece
 

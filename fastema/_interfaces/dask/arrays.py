@@ -145,15 +145,14 @@ def defer(request: Request, x: da.Array, arguments: Arguments) -> da.Array:
         values, *others = (find(at) for find in blocks)
         return List(values, keys[at[axis]] if keys else None, times.chunks[at[axis]], *others)
 
-    graph = Graph(name)
+    graph, added = Graph(name), ((len(request.last_axis.labels),),) if request.last_axis else ()
     for block in np.ndindex(*x.numblocks[:axis], 1, *x.numblocks[axis + 1 :]):
         if starts is not None:
             call = Call(request.starting(starts[_region(x, block, axis)]), axis)
         run = [(*block[:axis], k, *block[axis + 1 :]) for k in range(len(sizes))]
-        results = [(name, *at, *(0,) * request.sweep) for at in run]
+        results = [(name, *at, *(0,) * len(added)) for at in run]
         graph.add_run(call, results, [*map(chunk, run)], spans)
-    chunks = x.chunks + ((len(request.values),),) * request.sweep
-    return _array(graph, [*filter(is_dask_collection, inputs)], chunks, meta)
+    return _array(graph, [*filter(is_dask_collection, inputs)], x.chunks + added, meta)
 
 
 def _block_finder(array: da.Array, axis: int) -> Callable[[tuple[int, ...]], TaskRef]:

@@ -223,4 +223,4 @@ def finish(
         fresh = part.fresh(operator)
         carry = Carry(fresh.state if state is None else state, tail or fresh.recent)
         results += part.execute(operator, carry, head)[0]
-    return wrap(np.moveaxis(np.array(results), 0, -1) if call.request.sweep else results[0])
+    return wrap(np.moveaxis(np.array(results), 0, -1) if call.request.last_axis else results[0])

@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import ClassVar, TypeVar, cast, overload
 
 import numpy as np
@@ -125,6 +125,9 @@ class Stream:
         data = unwrap([x] if single else x, *self._arguments_of(columns, single), self._timed)
         request = self._request(data.times is not None)
         outputs = self._update(data.aligned(request), data)
+        if request.stacked:
+            stack = np.stack(outputs, -1)
+            return stack[0] if single else data.wrap(stack, request)
         return request.named([out.item() if single else data.wrap(out) for out in outputs])
 
     def _arguments_of(self, given: dict[str, object], single: bool) -> Arguments:
@@ -148,7 +151,7 @@ class Stream:
         starts_of(request, shape, axis)
         check_lengths(data.by, data.times, shape[axis])
         if not shape[axis]:
-            return [np.empty(shape, result_dtype(inputs[0])) for _ in request.output_names or [0]]
+            return [np.empty(shape, result_dtype(inputs[0])) for _ in request.samples[0].outputs]
 
         clock = data.times and data.times.clock
         past = self._settled() or Past(row, data.columns, data.by is not None, clock)
@@ -167,6 +170,7 @@ class Stream:
         if past is not None and last is not None:
             request = self._request(past.clock is not None)
             value = request.named([row if row.ndim else row.item() for row in last])
+            value = np.stack(last, -1) if request.stacked else value
             if not (past.shape or past.keyed or past.clock) and past.table.levels:
                 (operator,) = request.operators()
                 line = Line(operator, past.table.whole()[1]) if Line.suits(operator) else None
@@ -227,26 +231,3 @@ def _column_order(past: Past, data: Unwrapped, row: tuple[int, ...]) -> slice | 
             + "; for one row, pass [row]" * (len(row) < len(past.shape))
         )
     return slice(None)
-
-
-def stream_class(function: Callable[..., object], definition: Definition) -> type[Stream]:
-    """The stream for an operator's function. It is named in capitals."""
-    parameters = dict(inspect.signature(function).parameters)
-    del parameters["x"]
-    lacking = {
-        name: parameters.pop(name).default for name in ("center", "out") if name in parameters
-    }
-    further = [
-        parameters.pop(name).replace(kind=inspect.Parameter.KEYWORD_ONLY, default=None)
-        for name in definition.inputs[1:]
-    ]
-    attributes = {
-        "__doc__": f"`fastema.{function.__name__}` as a stream.\n\n{inspect.getdoc(Stream)}",
-        "__module__": "fastema.stream",
-        "__signature__": inspect.Signature([*parameters.values(), *further]),
-        "_definition": definition,
-        "_defaults": lacking,
-    }
-    if further:  # a method that takes any keyword is slower to call, so the others do without
-        attributes["update"] = Stream._update_with
-    return type(function.__name__.upper(), (Stream,), attributes)

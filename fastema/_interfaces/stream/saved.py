@@ -198,6 +198,8 @@ def load(
             return None, None
         past = _past(past, state["format"], requests)
         outputs = value if requests(past.clock is not None).output_names else [value]
+        if requests(past.clock is not None).stacked:
+            outputs = np.moveaxis(value, -1, 0)
         last = [np.array(one, getattr(one, "dtype", np.float64)) for one in outputs]
         _require(all(one.shape == past.shape for one in last), "its value does not fit its shape")
     except (LookupError, TypeError, ValueError, ArithmeticError) as error:

@@ -1,0 +1,207 @@
+"""The stages of the moving statistics. Each function here picks one by the class of its span."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from numba import types
+
+from fastema._algorithms import (
+    exponential_moments,
+    extremes,
+    moments,
+    order_statistics,
+    sliding_rows,
+    spans,
+)
+from fastema._algorithms.aggregates import ZERO, Aggregate, add
+from fastema._algorithms.decay import Decay, TimedDecay
+from fastema._algorithms.expanding import expanding
+from fastema._algorithms.exponential_moments import Covariance, Total, Variance
+from fastema._algorithms.sorted_list import WORDS_PER_VALUE
+from fastema._algorithms.spans import BY_ROWS, BY_TIME, Expanding, Period, Query, Window
+from fastema._describe.dispatch import by_type
+from fastema._describe.eager import as_compiled
+from fastema._describe.stages import Signal, Stage, Wish, never_across, pointwise, stage
+from fastema._jit.compile import inline, jitable
+from fastema._operators import windows
+from fastema._operators.exponential import FORGOTTEN, Start, decay_of, smooth, weighted_mean
+from fastema._operators.sliding import over_time, sliding, timed_stage
+from fastema._operators.smoothing import Rates
+from fastema._simd.vectors import LANES, Vector, like, where
+
+Span = Window | Period | Expanding | Decay
+S = TypeVar("S", bound=Span)
+
+_FOLDED_WINDOW = 1000  # rows, beyond which eight windows outgrow the cache ("corr")
+_SORTED_IN_LANES = 400  # rows of a window, beyond which a sorted list is quicker ("median")
+_COUNTED_RANK = 400  # likewise ("rank")
+
+
+def asking(span: S, query: Query) -> S:
+    return span._replace(query=query)  # type: ignore[return-value]
+
+
+def _compiled_asking(span: types.BaseNamedTuple, _: types.Type) -> Callable[..., object]:
+    kind = span.instance_class
+    return lambda span, query: kind(*span[:-1], query)
+
+
+as_compiled(asking, _compiled_asking)
+
+
+def _expanding(name: str, present: Aggregate, state: type, **needs: object) -> dict[type, Stage]:
+    empty = present.empty
+    needs |= {"initial": inline(lambda p: empty), "forgets": lambda p: math.inf}
+    describe = stage(f"expanding_{name}", state=state, reach=spans.subject_reach, **needs)
+    return {Expanding: describe(expanding(present, state))}
+
+
+def _everywhere(
+    name: str, pair: tuple[Aggregate, Aggregate], state: type, inputs: int = 1, cost: int = 1
+) -> dict[type, Stage]:
+    """`pair` has the aggregates for complete windows, and for the values present."""
+
+    def wish(p: Window) -> Wish:
+        """Lanes along a series take three more merges, which tells if those are costly."""
+        if cost == 1 or spans.length(p) > _FOLDED_WINDOW:
+            return Wish.ANY
+        if not sliding_rows.is_short(p, LANES):
+            return Wish.ACROSS_IF_LONG
+        return Wish.ACROSS_ON_GAPS if p.least < spans.length(p) else Wish.ANY
+
+    stages = sliding(name, *pair, inputs, cost=lambda p: cost, wish=wish)
+    return stages | _expanding(name, pair[1], state, inputs=inputs, cost=lambda p: cost)
+
+
+def _exponential(
+    name: str, state: type, make: Callable[[bool], Callable[..., object]], inputs: int, cost: int
+) -> dict[type, Stage]:
+    """`make(timed)` returns the kernel. All fields of the state start at zero."""
+    zeros = (0.0,) * len(state._fields)  # type: ignore[attr-defined]
+    needs = {"state": state, "inputs": inputs, "initial": inline(lambda p: zeros)}
+    needs |= {"reach": spans.subject_reach}
+    by_rows = stage(
+        f"ewm_{name}",
+        cost=lambda p: cost,
+        forgets=lambda p: FORGOTTEN / p.alpha + p.min_periods,
+        wish=lambda p: Wish.ACROSS_IF_LONG if inputs > 1 else Wish.ACROSS_ON_GAPS,
+        **needs,
+    )
+    by_time = stage(
+        f"timed_ewm_{name}",
+        cost=lambda p: cost + 8,
+        forgets=lambda p: p.min_periods,
+        fades=lambda p: FORGOTTEN / math.log(2) / p.alpha,
+        **needs,
+    )
+    return {Decay: by_rows(make(False)), TimedDecay: by_time(make(True))}
+
+
+@jitable
+def _expanding_mean(span: Expanding, x: Signal) -> Signal:
+    """The EMA that never forgets."""
+    rates, start = Rates(1e-300, 1.0, math.inf), Start(False, math.nan)
+    return smooth(decay_of(rates, True, start, False, span.least, True), x)
+
+
+mean = by_type(
+    dict.fromkeys((Window, Period), windows.mean)
+    | dict.fromkeys((Decay, TimedDecay), weighted_mean)
+    | {Expanding: _expanding_mean}
+)
+
+
+class Sum(NamedTuple):
+    total: Vector
+    count: Vector  # type: ignore[assignment]
+
+
+_SUM = Aggregate(
+    empty=(0.0, ZERO),
+    lift=inline(lambda x: windows.counted(x == x, x)),
+    merge=add,
+    finish=inline(lambda s, newest, extent: where(s[1] >= extent.least, s[0], math.nan)),
+)
+_COMPLETE_SUM = Aggregate((ZERO,), inline(lambda x: (x,)), add, inline(lambda s, x, extent: s[0]))
+total = by_type(
+    _everywhere("sum", (_COMPLETE_SUM, _SUM), Sum)
+    | _exponential("sum", Total, exponential_moments.decayed_sum, inputs=1, cost=2)
+)
+
+
+# As in pandas, a count's `min_periods` is a number of rows, be their values present or not.
+
+
+def _present(x: Vector) -> Vector:
+    return where(x == x, 1.0, 0.0)
+
+
+_presence = pointwise(_present, sees_edges=lambda _: True)
+_TIMED_COUNT = _SUM._replace(lift=inline(lambda x: (_present(x), like(x, 1.0))))
+count = by_type(
+    dict.fromkeys((Window, Expanding), jitable(lambda span, x: total(span, _presence(x))))
+    | {Period: over_time("count", _TIMED_COUNT)}
+)
+
+dispersion = by_type(
+    _everywhere("variance", (moments.COMPLETE, moments.PRESENT), moments.Moments, cost=4)
+    | _exponential("variance", Variance, lambda t: exponential_moments.moments(Variance, t), 1, 4)
+)
+association = by_type(
+    _everywhere(
+        "covariance", (moments.COMPLETE_PAIRS, moments.PRESENT_PAIRS), moments.Comoments, 2, 8
+    )
+    | _exponential(
+        "covariance", Covariance, lambda t: exponential_moments.moments(Covariance, t), 2, 8
+    )
+)
+
+least = by_type(_everywhere("min", extremes.LEAST, extremes.Extreme))
+greatest = by_type(_everywhere("max", extremes.GREATEST, extremes.Extreme))
+place_of_least = by_type(sliding("argmin", *extremes.PLACE_OF_LEAST, cost=lambda p: 4))
+place_of_greatest = by_type(sliding("argmax", *extremes.PLACE_OF_GREATEST, cost=lambda p: 4))
+
+
+_SORTED_LIST = {"scratch": WORDS_PER_VALUE, "along": False}
+_SORTED_LIST_COST = 64
+
+
+def _in_lanes(p: Window) -> bool:
+    return p.query.kind == order_statistics.QUANTILE and spans.length(p) <= _SORTED_IN_LANES
+
+
+_sorted_rows = stage(
+    "order_statistic",
+    settings=Window,
+    reach=spans.reach,
+    across=inline(order_statistics.quantile_across),
+    wish=lambda p: Wish.ACROSS if _in_lanes(p) else Wish.NOT_ACROSS,
+    cost=lambda p: min(spans.length(p) // 4 + 4, _SORTED_LIST_COST),
+    **_SORTED_LIST,
+)(order_statistics.over_block(BY_ROWS))
+
+_sorted_times = timed_stage(
+    "order_statistic",
+    order_statistics.over_block(BY_TIME),
+    wish=never_across,
+    cost=lambda p: _SORTED_LIST_COST,
+    **_SORTED_LIST,
+)
+
+_counted_rank = stage(
+    "rank",
+    reach=spans.reach,
+    sees_edges=lambda p: p.ahead > 0,
+    cost=lambda p: spans.length(p) // 4 + 1,
+)(order_statistics.rank_by_counting)
+
+
+@jitable
+def _over_rows(span: Window, x: Signal) -> Signal:
+    if span.query.kind == order_statistics.RANK and spans.length(span) <= _COUNTED_RANK:
+        return _counted_rank(span, x)
+    return _sorted_rows(span, x)
+
+
+order_statistic = by_type({Window: _over_rows, Period: _sorted_times})
