@@ -107,7 +107,7 @@ def _by_group(rows: list[Row]) -> dict[str, list[Row]]:
 def _machine(rows: list[Row]) -> str:
     from cpuinfo import get_cpu_info
 
-    used = {name.split()[0] for row in rows for name in row.peers} | {"Numba", "NumPy"}
+    used = {name.split()[0] for row in rows for name in row.peers} - {"Python"} | {"Numba", "NumPy"}
     versions = ", ".join(f"{name} {version(name)}" for name in sorted(used, key=str.lower))
     cpu = get_cpu_info()
     vectors = next((f" with {f.upper()}" for f in ("avx512f", "avx2") if f in cpu["flags"]), "")

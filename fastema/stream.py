@@ -1,17 +1,19 @@
 """Operators that take their data a part at a time, and can be saved and resumed.
 
-Each operator has a `Stream` here, under its name in capitals. However the data is cut, the results
-are the function's on the whole, within the accuracy bounds.
+Each average and indicator has a `Stream` here, under its name in capitals, and the methods of
+`rolling`, `expanding` and `ewm` each return one. However the data is cut, the results are the
+function's on the whole, within the accuracy bounds.
 
 Examples
 --------
 >>> stream = fe.stream.EMA(alpha=0.5, adjust=False)
 >>> stream.update([3, 12, 6])
 array([3.  , 7.5 , 6.75])
->>> resumed = fe.stream.EMA(alpha=0.5, adjust=False)
->>> resumed.load_state_dict(stream.state_dict())
->>> resumed.update(13)
+>>> fe.stream.load(stream.save()).update(13)
 9.875
+
+>>> fe.stream.rolling(2).max().update([5, 3, 4])
+array([nan,  5.,  4.])
 
 >>> traded = fe.stream.VWMA(2)
 >>> traded.update([10, 1, 20], volume=[3, 1, 1], by=["a", "b", "a"])
@@ -24,9 +26,9 @@ from collections.abc import Callable
 
 from fastema._interfaces.registry import FAMILIES, OPERATORS
 from fastema._interfaces.stream.base import Stream
-from fastema._interfaces.stream.classes import family_class, stream_class
+from fastema._interfaces.stream.classes import family_class, load, stream_class
 
-__all__ = ["Stream", *FAMILIES, *(name.upper() for name in OPERATORS if "_" not in name)]
+__all__ = ["Stream", "load", *FAMILIES, *(name.upper() for name in OPERATORS if "_" not in name)]
 
 
 def __getattr__(name: str) -> Callable[..., Stream]:

@@ -10,6 +10,7 @@ import numpy as np
 import fastema as fe
 
 from . import statistics as s
+from . import streams
 from . import workloads as w
 
 AVERAGES = ("ema", "sma", "wma")
@@ -98,8 +99,37 @@ for average in "ema", "sma":
 
 for average in AVERAGES:
     _add("Sweeps", f"{average}, 32 windows, 100,000 points", 3, w.sweep, average)
-    _add("Streams", f"{average}, stream of 10,000-row chunks", 0.7, w.stream_chunk, average)
-    _add("Streams", f"{average}, stream of floats", 0.3, w.stream_float, average)
+    _add("Streams", f"{average}, stream of 10,000-row chunks", 0.7, streams.chunk, average)
+    _add("Streams", f"{average}, stream of floats", 1, streams.one_float, average, rival="TA-Lib")
+_add("Streams", "sma, stream of floats, window 100,000", 0.7, streams.long_window)
+for keys, held in (100_000, "100,000"), (w.MILLION, "a million"):
+    aimed = keys == streams.KEYS or None
+    _add(
+        "Streams",
+        f"10,000 single events, {held} text keys",
+        aimed and 0.5,
+        streams.events,
+        keys,
+        False,
+    )
+    _add(
+        "Streams",
+        f"a batch of 10,000 events, {held} text keys",
+        aimed and 4,
+        streams.events,
+        keys,
+        True,
+    )
+    _add("Streams", f"save and load, {held} text keys", aimed and 2, streams.checkpoint, keys)
+for average in "ema", "sma":
+    _add(
+        "Streams",
+        f"{average}, 100,000 rows, as many integer keys",
+        0.7,
+        streams.integer_keys,
+        average,
+    )
+_add("Streams", "sma, one row of 3,000 series, window 200", 5, streams.wide_row)
 
 _add("Training", "shadows, NumPy float32", 2, w.numpy_shadows)
 _add("Training", "shadows, torch float32", 1, w.torch_shadows, "float32")
@@ -163,6 +193,12 @@ GATED = (
     "sma, 32 windows, 100,000 points",
     "sma, stream of 10,000-row chunks",
     "ema, stream of floats",
+    "sma, stream of floats, window 100,000",
+    "10,000 single events, 100,000 text keys",
+    "a batch of 10,000 events, 100,000 text keys",
+    "save and load, 100,000 text keys",
+    "ema, 100,000 rows, as many integer keys",
+    "sma, one row of 3,000 series, window 200",
     "shadows, NumPy float32",
     "forecast, fit 1,000 series of 200",
     "tema",

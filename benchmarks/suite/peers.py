@@ -27,6 +27,7 @@ LIBRARIES = {  # the name on PyPI: the module to import
     "polars": "polars",
     "pandas": "pandas",
     "NumPy": "numpy",
+    "Python": "builtins",
     "SciPy": "scipy",
     "Dask": "dask",
     "statsmodels": "statsmodels.api",

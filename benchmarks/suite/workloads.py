@@ -172,37 +172,6 @@ def times(average: str) -> Work:
     )
 
 
-def _stream(average: str, history: np.ndarray) -> Any:
-    stream = getattr(fe.stream, average.upper())(WINDOW)
-    stream.update(history)
-    return stream
-
-
-def stream_chunk(average: str) -> Work:
-    x = noise(10_000)
-    return Work(
-        partial(_stream(average, x).update, x),
-        {"fastema function": lambda _: partial(getattr(fe, average), x, WINDOW)},
-        partial(loops.copying, x),
-    )
-
-
-def stream_float(average: str) -> Work:
-    history, name, value = noise(1000), average.upper(), 101.5
-
-    def fed(stream: Any) -> Call:
-        for earlier in history:
-            stream.update(earlier)
-        return partial(stream.update, value)
-
-    rivals = {
-        "TA-Lib": lambda ta: partial(getattr(ta.stream, name)(history, WINDOW).update, value),
-        "vector-ta": lambda ta: fed(getattr(ta, f"{name.title()}Stream")(WINDOW)),
-        "ferro-ta": lambda ta: fed(getattr(ta.streaming, f"Streaming{name}")(WINDOW)),
-    }
-    return Work(partial(_stream(average, history).update, value), rivals)
-
-
 def dask_sma() -> Work:
     import dask.dataframe as dd
     import pandas as pd

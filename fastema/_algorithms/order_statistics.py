@@ -6,6 +6,7 @@ Any other window is kept in a sorted list.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from fastema._algorithms.sorted_list import (
     SIZE,
@@ -18,8 +19,10 @@ from fastema._algorithms.sorted_list import (
     sorted_list,
 )
 from fastema._algorithms.spans import Bounds, Period, Window, length
+from fastema._algorithms.two_stacks import Cursor
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
+from fastema._jit.memory import read, write
 from fastema._simd.scans import first
 from fastema._simd.vectors import (
     Operand,
@@ -175,5 +178,37 @@ def over_block(bounds: Bounds) -> Callable[[Span, Block], None]:
         low = high = first_row(has_floats(p), p, block.times, block.start)
         for row in range(block.start, block.stop):
             low, high = step(p, block, row, values, low, high)
+
+    return kernel
+
+
+class _Held(NamedTuple):
+    """The rows that a stream's list has. It is ahead of the memo after an update was undone."""
+
+    low: int
+    high: int
+    newest: float  # whose row in the ring may since have been used again
+
+
+_READY = -1  # in place of a cursor's `split`, once there is a list
+
+
+def online(bounds: Bounds) -> Callable[[Span, int, Block], None]:
+    """The same for a stream."""
+    step, most = _stepper(bounds), bounds.most
+
+    def kernel(p: Span, memo: int, block: Block) -> None:
+        (low, high, ready), (held, address) = read(memo, Cursor)[0], read(block.scratch, _Held)
+        (x,), values = block.inputs, sorted_list(address, most(p, block.room))
+        if ready != _READY or held.high > high + 1:
+            clear(values)
+            high = low
+        else:
+            if held.high > max(high, held.low) and held.newest == held.newest:
+                remove(values, held.newest)
+            _change(values, x, low, min(held.low, high), True)
+        low, high = step(p, block, block.start, values, low, high)
+        write(memo, (low, high, _READY))
+        write(block.scratch, _Held(low, high, get(x, high - 1)))
 
     return kernel

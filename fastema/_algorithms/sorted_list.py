@@ -27,7 +27,7 @@ from fastema._simd.vectors import (
 )
 from fastema._simd.views import pull, push
 
-WORDS_PER_VALUE = 6  # of memory, for room for at least eight values
+WORDS_PER_VALUE = 7  # of memory, for room for at least eight values
 
 _ALONG = VectorType(ALONG)
 _LEAST_WIDTH = 48  # of a bucket, where there may be several

@@ -138,6 +138,11 @@ class Unwrapped:
         return read_numbers(self.data, "x") if is_lazy(self.data) else self.data
 
     @property
+    def labels(self) -> list[Hashable] | None:
+        """A label for each series, in the C order of a row of `values`, if they have any."""
+        return None
+
+    @property
     def inputs(self) -> tuple[Array, ...]:
         """`values`, then the further inputs in that shape."""
         inputs = [self.values]

@@ -114,14 +114,15 @@ def times(data: object) -> Times:
         return times_of(data.to_numpy())
     array = getattr(data, "array", data)
     if isinstance(data.dtype, pd.DatetimeTZDtype):
-        return times_of(array.to_numpy(data.dtype.base))  # in UTC
+        return times_of(array.to_numpy(data.dtype.base), zoned=True)
     require_present(np.asarray(array.isna()))
     if isinstance(array, pd.Categorical):
         return times(array.categories.take(array.codes))
     if isinstance(data.dtype, pd.PeriodDtype):
         return times(array.to_timestamp())
     if isinstance(data.dtype, pd.ArrowDtype):
-        return times_of(array.__arrow_array__().to_numpy())
+        zoned = bool(getattr(data.dtype.pyarrow_dtype, "tz", None))
+        return times_of(array.__arrow_array__().to_numpy(), zoned)
     return times_of(array.to_numpy(getattr(data.dtype, "numpy_dtype", None)))
 
 
@@ -183,6 +184,10 @@ class _Unwrapped(Unwrapped):
         super().__init__(numbers(x, "x"), arguments)
         self.x = x
         self.columns = x.columns.tolist() if x.ndim == 2 else None
+
+    @property
+    def labels(self) -> list[Hashable] | None:
+        return self.x.index.tolist() if self.axis else self.columns
 
     def aligned(self, request: Request) -> Request:
         starts = request.starts

@@ -1,5 +1,7 @@
 """The adapter for polars."""
 
+from collections.abc import Hashable
+
 import numpy as np
 import polars as pl
 
@@ -63,7 +65,15 @@ def keys(by: pl.Series | pl.DataFrame) -> Keys:
         return Keys(codes, names)
     if by.dtype in _INTEGERS and by.has_nulls():  # NumPy would get them as rounded floats
         return keys_of(np.ma.array(by.fill_null(0).to_numpy(), mask=by.is_null().to_numpy()))
+    if by.dtype == pl.Time or _is_zoned(by):  # NumPy has no dtype for these
+        codes, labels = keys(by.to_physical())
+        typed = pl.Series(labels).cast(by.dtype).to_list()
+        return Keys(codes, np.fromiter(typed, object, len(typed)))
     return keys_of(_exact(by))
+
+
+def _is_zoned(column: pl.Series) -> bool:
+    return bool(getattr(column.dtype, "time_zone", None))
 
 
 def _exact(column: pl.Series) -> Array | list[object]:
@@ -81,7 +91,7 @@ def times(data: pl.Series | pl.DataFrame) -> Times:
         raise TypeError("times must be one column of times, got a DataFrame")
     if data.has_nulls():
         require_present(data.is_null().to_numpy())
-    return times_of(_exact(data))
+    return times_of(_exact(data), _is_zoned(data))
 
 
 def suffixes_of(request: Request) -> list[str]:
@@ -103,6 +113,10 @@ class _Unwrapped(Unwrapped):
         super().__init__(numbers(x, "x"), arguments)
         self.x = x
         self.columns = x.columns if isinstance(x, pl.DataFrame) else None
+
+    @property
+    def labels(self) -> list[Hashable] | None:
+        return None if self.axis else self.columns
 
     def aligned(self, request: Request) -> Request:
         suffixes_of(request)

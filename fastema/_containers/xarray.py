@@ -1,6 +1,7 @@
 """The adapter for xarray."""
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from datetime import timedelta
@@ -57,9 +58,9 @@ def keys(by: object) -> Keys:
 
 
 def times(data: object) -> Times:
-    return (
-        times_of(data.values) if isinstance(data, pd.Index) else read_times(_column("times", data))
-    )
+    if isinstance(data, pd.Index):  # one of xarray's own kinds
+        return times_of(data.values)
+    return read_times(_column("times", data))
 
 
 def _is_time(coordinate: xr.DataArray) -> bool:
@@ -111,6 +112,16 @@ class _DataArray(Unwrapped):
         self._given_by = arguments.by
         self.x, self.dim = x, dim
         self.others = tuple(other for other in x.dims if other != dim)
+
+    @property
+    def labels(self) -> list[Hashable] | None:
+        """A coordinate's values, or for several dimensions tuples of each one's name and value."""
+        x, others = self.x, self.others
+        if len(others) < 2:
+            return x.get_index(others[0]).tolist() if others and others[0] in x.coords else None
+        each = [[(dim, label) for label in x.get_index(dim).tolist()] for dim in others]
+        ranks = sorted(range(len(others)), key=lambda k: str(others[k]))
+        return [tuple(pairs[k] for k in ranks) for pairs in itertools.product(*each)]
 
     def aligned(self, request: Request) -> Request:
         for name in _swept(request).keys() & {*self.x.dims, *self.x.coords}:
@@ -197,6 +208,14 @@ class _Dataset(Unwrapped):
         each = [part.inputs for part in self.parts]
         count = 1 + len(self.arguments.further)
         return tuple(self._side_by_side([inputs[k] for inputs in each]) for k in range(count))
+
+    @property
+    def labels(self) -> list[Hashable]:
+        labels: list[Hashable] = []
+        for part in self.parts:
+            own = part.labels or range(math.prod(self._shape(part)))
+            labels += [(part.x.name, label) for label in own] if part.others else [part.x.name]
+        return labels
 
     def _shape(self, part: _DataArray) -> list[int]:
         return [self.x.sizes[dim] for dim in part.others]

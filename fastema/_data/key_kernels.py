@@ -13,7 +13,7 @@ from fastema._jit.memory import ADDRESS, claim
 _INTEGERS = types.int64[::1]
 _CODES = types.Array(types.int64, 1, "C", readonly=True)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_WORDS = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
+WORDS = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
 _INDICES = [np.dtype(np.int32), np.dtype(np.int64)]
 
 MOVED = 2**15  # rows in one task of `mover`
@@ -66,7 +66,7 @@ def _number(words: Array, codes: Array, firsts: Array) -> int:
     return keys
 
 
-@builder(*((word,) for word in _WORDS))
+@builder(*((word,) for word in WORDS))
 def numberer(word: np.dtype) -> Compiled:
     """Compile `number(words, codes, firsts) -> keys`, where each row of `words` is one key.
 
@@ -104,7 +104,7 @@ def placer(index: np.dtype) -> Compiled:
     return build(_place, _CODES, _INTEGERS, numba.from_dtype(index)[::1])
 
 
-@builder(*itertools.product(_INDICES, _WORDS, (False, True)))
+@builder(*itertools.product(_INDICES, WORDS, (False, True)))
 def mover(index: np.dtype, dtype: np.dtype, back: bool) -> Compiled:
     """Compile `move(counter, places, rows, arranged)`, for arrays of shape (outer, rows, inner).
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, cast, get_args
 
 from fastema._describe.definitions import LAG, Definition, Stack
+from fastema._describe.eager import as_compiled
 from fastema._describe.parameters import Parameter
 from fastema._describe.stages import Signal
 from fastema._jit.compile import jitable, renamed
@@ -68,7 +69,8 @@ class Family:
         joined.__annotations__ = dict(
             [*hints[:inputs], *self._shared.items(), *hints[inputs + 1 :]]
         )
-        return jitable(joined)
+        as_compiled(joined, lambda *_: joined)
+        return joined
 
 
 def _stacker(methods: Mapping[str, Callable[..., Signal]]) -> Callable[..., Stack]:

@@ -122,6 +122,12 @@ class Stage(Generic[S]):
     across: Callable[..., object] | None = None  # the kernel for lanes across, if that is another
     wish: Callable[[S], Wish] = lambda _: Wish.ANY
 
+    # For a stream, if `kernel` would read its whole reach for each row: `online(p, memo, block)`.
+    # It goes on from the last row, with its scratch space and the words at `memo` as it left them.
+    # Those are its window's `low` and `high` row, one more, and `scratch` vectors; it starts with
+    # the three equal.
+    online: Callable[[S, int, Block], None] | None = None
+
     # Its state.
     initial: Callable[[S], tuple[float, ...]] | None = None
     started: tuple[str, ...] = ()  # the fields that take a series' own start value
@@ -152,6 +158,11 @@ class Stage(Generic[S]):
     @property
     def fields(self) -> tuple[str, ...]:
         return getattr(self.state, "_fields", ())
+
+    @property
+    def has_lanes_online(self) -> bool:
+        """Whether a stream can run it with lanes across."""
+        return not self.across and self.wish is not never_across
 
     @functools.cached_property
     def ours(self) -> bool:

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 WORD = 8  # bytes
 
+_FOUR_WORDS = types.UniTuple(types.int64, 4)
+
 
 class _AddressType(types.Integer):
     """An argument that is an array in Python, and an address in compiled code.
@@ -93,7 +95,8 @@ def words(record: object, kind: type) -> NDArray[np.int64]:
 
 def _array(e: Emitter, kind: types.Array, data: ir.Value, length: ir.Value) -> ir.Value:
     array = e.context.make_array(kind)(e.context, e.ir)
-    populate_array(array, data, [length], [I64(WORD)], WORD, None)
+    size = kind.dtype.bitwidth // 8
+    populate_array(array, data, [length], [I64(size)], size, None)
     return array._getvalue()
 
 
@@ -105,6 +108,11 @@ def floats_at(e: Emitter, address: int, length: int) -> NDArray[np.float64]:
 @primitive(types.int64[::1])
 def integers_at(e: Emitter, address: int, length: int) -> NDArray[np.int64]:
     return _array(e, e.result, e.pointer(address, I64), length)
+
+
+@primitive(types.int32[::1])
+def small_integers_at(e: Emitter, address: int, length: int) -> NDArray[np.int32]:
+    return _array(e, e.result, e.pointer(address, I32), length)
 
 
 def _read(e: Emitter, kind: types.Type, address: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -158,6 +166,24 @@ def word(e: Emitter, address: int, index: int) -> int:
     return e.ir.load(e.ir.gep(e.pointer(address, I64), [index]))
 
 
+@primitive(types.none)
+def set_word(e: Emitter, address: int, index: int, value: int) -> None:
+    value = e.context.cast(e.ir, value, e.types[2], types.int64)
+    e.ir.store(value, e.ir.gep(e.pointer(address, I64), [index]))
+
+
+@inline
+def copy_words(source: int, target: int, count: int) -> None:
+    """For a few words, which do not overlap."""
+    if count == 1:
+        set_word(target, 0, word(source, 0))
+        return
+    for k in range(count // 4):
+        write(target + 4 * k * WORD, read(source + 4 * k * WORD, _FOUR_WORDS)[0])
+    for k in range(count // 4 * 4, count):
+        set_word(target, k, word(source, k))
+
+
 @primitive(types.int64)
 def allocate(e: Emitter, size: int) -> int:
     """The address of `size` new bytes, or 0. It needs no GIL, and tracemalloc counts it."""
@@ -169,11 +195,11 @@ def free(e: Emitter, address: int) -> None:
     e.call("PyMem_RawFree", ir.VoidType(), e.ir.inttoptr(address, cgutils.voidptr_t))
 
 
-@primitive(types.none)
-def call(e: Emitter, function: int, *arguments: int) -> None:
-    """Call the C function at an address."""
-    signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
-    e.ir.call(e.pointer(function, signature), arguments)
+@primitive(types.int64)
+def call(e: Emitter, function: int, *arguments: int) -> int:
+    """Call the C function at an address. The result means nothing unless it returns one."""
+    signature = ir.FunctionType(I64, [I64] * len(arguments))
+    return e.ir.call(e.pointer(function, signature), arguments)
 
 
 @primitive(types.int64)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastema._algorithms import sliding_rows, spans, two_stacks
 from fastema._algorithms.aggregates import Aggregate
-from fastema._algorithms.spans import BY_TIME, NO_QUERY, Edge, Period, Window
+from fastema._algorithms.spans import BY_ROWS, BY_TIME, NO_QUERY, Edge, Period, Window
 from fastema._describe.dispatch import or_over_time
 from fastema._describe.parameters import ANY_SWEEP, Choice, OrDuration, Ticks, Whole, require
 from fastema._describe.stages import Stage, stage
@@ -52,6 +52,7 @@ def over_rows(name: str, complete: Aggregate, present: Aggregate, **needs: objec
     """The stage that slides a statistic over a `Window`."""
     short, long = (sliding_rows.sliding_rows(name, complete, present, s) for s in (True, False))
     needs |= {"reach": spans.reach, "scratch": len(present.empty)}
+    needs |= {"online": inline(two_stacks.online(present, BY_ROWS))}
     return stage(name, special=(sliding_rows.is_short, inline(short)), **needs)(long)
 
 
@@ -64,7 +65,8 @@ def timed_stage(name: str, kernel: Callable[..., None], **needs: object) -> Stag
 def over_time(name: str, present: Aggregate, inputs: int = 1) -> Stage:
     """The stage that slides a statistic over a `Period`."""
     kernel = two_stacks.over_block(present, BY_TIME)
-    return timed_stage(name, kernel, inputs=inputs, scratch=len(present.empty))
+    online = inline(two_stacks.online(present, BY_TIME))
+    return timed_stage(name, kernel, online=online, inputs=inputs, scratch=len(present.empty))
 
 
 def sliding(

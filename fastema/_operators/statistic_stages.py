@@ -175,6 +175,7 @@ _sorted_rows = stage(
     "order_statistic",
     settings=Window,
     reach=spans.reach,
+    online=inline(order_statistics.online(BY_ROWS)),
     across=inline(order_statistics.quantile_across),
     wish=lambda p: Wish.ACROSS if _in_lanes(p) else Wish.NOT_ACROSS,
     cost=lambda p: min(spans.length(p) // 4 + 4, _SORTED_LIST_COST),
@@ -184,6 +185,7 @@ _sorted_rows = stage(
 _sorted_times = timed_stage(
     "order_statistic",
     order_statistics.over_block(BY_TIME),
+    online=inline(order_statistics.online(BY_TIME)),
     wish=never_across,
     cost=lambda p: _SORTED_LIST_COST,
     **_SORTED_LIST,

@@ -14,6 +14,7 @@ from fastema._jit.primitives import I32, I64
 from fastema._simd.vectors import ACROSS, LANES, Direction, Lanes
 
 FIELDS = ("origin", "stride", "width", "first", "end")
+_RING_FIELDS = ("origin", "mask", "delay", "first", "end")
 
 
 class Layout(enum.Enum):
@@ -22,9 +23,10 @@ class Layout(enum.Enum):
     DENSE = enum.auto()  # next to each other
     STRIDED = enum.auto()  # along rows that are any distance apart
     SHARED = enum.auto()  # one value serves them all
+    RING = enum.auto()  # in whole vectors, of which row r is number (r - delay) & mask
 
 
-DENSE, STRIDED, SHARED = Layout
+DENSE, STRIDED, SHARED, RING = Layout
 
 
 class ViewType(types.Type):
@@ -36,7 +38,8 @@ class ViewType(types.Type):
 @register_model(ViewType)
 class _Model(models.StructModel):
     def __init__(self, manager: DataModelManager, kind: ViewType) -> None:
-        super().__init__(manager, kind, [(name, types.int64) for name in FIELDS])
+        fields = _RING_FIELDS if kind.layout is RING else FIELDS
+        super().__init__(manager, kind, [(name, types.int64) for name in fields])
 
 
 for _name in FIELDS:
@@ -58,11 +61,17 @@ class Access:
         self.height = (
             LANES if kind.direction is Direction.ALONG and self.layout is not SHARED else 1
         )
-        adjacent = self.layout is DENSE and not self.across
-        self.stride = I64(self.dtype.bitwidth // 8) if adjacent else self.view.stride
+        self.is_ring = kind.layout is RING
+        if self.is_ring:
+            self.layout, self.stride = DENSE, I64(e.lanes * self.dtype.bitwidth // 8)
+        else:
+            adjacent = self.layout is DENSE and not self.across
+            self.stride = I64(self.dtype.bitwidth // 8) if adjacent else self.view.stride
 
     def pointer(self, row: ir.Value, target: ir.Type) -> ir.Value:
         b = self.e.ir
+        if self.is_ring:
+            row = b.and_(b.sub(row, self.view.delay), self.view.mask)
         return self.e.pointer(b.add(self.view.origin, b.mul(row, self.stride)), target)
 
     def columns(self) -> ir.Value:
@@ -99,6 +108,8 @@ class Access:
         self._branch(inside, lambda: self.store(row, value), lambda: self.masked_store(row, value))
 
     def prefetch(self, row: ir.Value, ahead: int) -> None:
+        if self.is_ring:
+            return
         pointer = self.e.ir.gep(self.pointer(row, ir.IntType(8)), [I64(ahead)])
         self.e.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 

@@ -6,9 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastema._data.times import times_of
+from fastema._describe.stages import Wish
 from fastema._engine import plan
 from fastema._engine.plan import ENDLESS, Problem, Storage
 from fastema._engine.run import rows_within
+
+ON_GAPS = Wish.ACROSS_ON_GAPS
 
 
 def problem(shape, order="C", keys=1, reach=19, forgets=0, cost=1, **others):
@@ -29,13 +32,15 @@ def problem(shape, order="C", keys=1, reach=19, forgets=0, cost=1, **others):
         (problem((1_000_000,), forgets=4e6), {"piece": ENDLESS}),
         (problem((1_000_000,), forgets=463, folded=True), {"fold": 8, "warm_up": 696}),
         (problem((1_000_000,), keys=1000), {"piece": ENDLESS, "lanes": 1}),
-        (problem((1_000_000,), keys=100_000, short_keys=True), {"by_key": True, "lanes": 8}),
+        (problem((1_000_000,), keys=100_000, padded_keys=True), {"by_key": True, "lanes": 8}),
         (problem((500_000, 2)), {"lanes": 1, "batch": 2}),
         (problem((500_000, 3)), {"lanes": 8, "batch": 3}),
         (problem((10_000, 200)), {"lanes": 8, "band": 38}),
         (problem((10_000, 200), bounded=False), {"band": ENDLESS}),
         (problem((10_000, 200), "F"), {"lanes": 1, "piece": ENDLESS, "stacked": False}),
         (problem((50, 40_000), "F"), {"lanes": 8, "stacked": True}),
+        (problem((9000, 9), "F", wish=Wish.ACROSS), {"lanes": 8, "stacked": True}),
+        (problem((9000, 9), wish=Wish.NOT_ACROSS), {"lanes": 1}),
         (problem((50, 40_000)), {"band": ENDLESS, "stacked": False}),
     ],
 )
@@ -47,12 +52,16 @@ def test_cuts(given, expected):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        (problem((20_000,), forgets=463), True),
-        (problem((10_000,), forgets=463), False),
-        (problem((20_000,), forgets=4000), False),
-        (problem((20_000,), forgets=463, timed=True), False),
-        (problem((20_000,), forgets=463, keys=2), False),
-        (problem((20_000, 3), forgets=463), False),
+        (problem((30_000,), forgets=463, wish=ON_GAPS), True),
+        (problem((10_000,), forgets=463, wish=ON_GAPS), False),
+        (problem((30_000,), forgets=4000, wish=ON_GAPS), False),
+        (problem((30_000,), forgets=463, wish=ON_GAPS, timed=True), False),
+        (problem((30_000,), forgets=463, wish=ON_GAPS, keys=2), False),
+        (problem((30_000, 3), forgets=463, wish=ON_GAPS), False),
+        (problem((30_000,)), False),
+        (problem((200,), wish=Wish.ACROSS), True),
+        (problem((200,), reach=99, wish=Wish.ACROSS), False),
+        (problem((200, 9), "F", wish=Wish.ACROSS), False),  # its series are the lanes
     ],
 )
 def test_what_can_be_folded(given, expected):

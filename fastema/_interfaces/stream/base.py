@@ -1,28 +1,81 @@
 """What all streams do, whatever their operator."""
 
+import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Hashable
-from typing import ClassVar, TypeVar, cast, overload
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import ClassVar, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastema._containers import Arguments, Unwrapped, unwrap
-from fastema._containers.names import is_name, require_fixed_bins
+from fastema._containers.base import adapter_of, read_times
 from fastema._data.arrays import FLOAT64, Array, result_dtype
 from fastema._data.durations import is_duration, seconds_in
 from fastema._data.order import check_lengths
+from fastema._data.times import Clock, Times, finer, recounted, tick_on
 from fastema._describe.definitions import Definition, Request
+from fastema._describe.parameters import Choice
 from fastema._engine.evaluate import require_times, starts_of
-from fastema._engine.line import Line
-from fastema._engine.table import Table
 from fastema._interfaces.parts import as_matrix, from_matrix
-from fastema._interfaces.stream import saved
-from fastema._interfaces.stream.past import Past, advance
+from fastema._interfaces.stream import archive, saved, updates
+from fastema._interfaces.stream.keys import objects, slots_of
+from fastema._interfaces.stream.past import (
+    Contents,
+    Past,
+    advance,
+    filled_store,
+    idle_since,
+    new_store,
+)
+from fastema._online.entries import PEEK, PREPARED
+from fastema._online.store import Store
 
 Container = TypeVar("Container")
+
+_LATE = Choice(("raise", "skip"))
+
+
+def _shut(*_: object) -> None:
+    """In place of a way through the gate, where there is none."""
+
+
+class _Shortcuts(NamedTuple):
+    """The ways through a store's gate. Each gives None for what it cannot take."""
+
+    push: Callable[..., object] = _shut
+    push_prepared: Callable[..., object] = _shut
+    peek_prepared: Callable[..., object] = _shut
+    extend: Callable[[Array, object], Array | None] = _shut
+
+    @classmethod
+    def of(cls, past: Past, axis: object) -> "_Shortcuts":
+        store, shortcuts = past.store, cls()
+        if not past.shape:
+            shortcuts = cls(*map(store.pusher, (0, PREPARED, PREPARED | PEEK)))
+        plain = (
+            store.operator.inputs == len(store.operator.outputs) == 1 and not store.operator.names
+        )
+        if store.operator.names:
+            shortcuts = shortcuts._replace(push=_shut)
+        if plain and axis == 0 and not (past.keyed or store.clock):
+            return shortcuts._replace(extend=store.extend)
+        return shortcuts
+
+
+class _Turn:
+    """What it takes to undo an update that went by way of the lock."""
+
+    __slots__ = ("before", "log", "store", "token")
+
+    def __init__(self) -> None:
+        self.before: dict[str, object] | None = None  # the stream's attributes
+        self.store: Store | None = None
+        self.log: Array | None = None
+        self.token = 0
 
 
 class Stream:
@@ -30,6 +83,10 @@ class Stream:
 
     It takes its function's arguments, less `center`, sweeps and `out`. `times`, `by` and any
     further input may name the columns that every update is to use.
+
+    A row is *late* if it is older than its key's last row in an earlier update. With
+    ``late="raise"``, the default, such an update is refused. With ``late="skip"`` that row gives
+    NaN, and is counted in `skipped`.
     """
 
     _definition: ClassVar[Definition]
@@ -41,7 +98,12 @@ class Stream:
         bound.apply_defaults()
         given = bound.arguments
         self._columns = {k: given.pop(k, None) for k in ("by", "times", *definition.inputs[1:])}
-        self._axis, self._arguments = given.pop("axis"), copy.deepcopy(given)
+        self._skips_late = bool(_LATE.check("late", given["late"]))
+        self._axis, self._late, self._arguments = (
+            given.pop("axis"),
+            given.pop("late"),
+            copy.deepcopy(given),
+        )
         try:
             request = self._request(self._columns["times"] is not None)
         except ValueError as error:  # a window of 2.5 is right if updates bring numeric times
@@ -58,14 +120,13 @@ class Stream:
             raise ValueError(
                 f"lag must be at least 0 in a stream, which cannot look ahead, got {request.lag}"
             )
-        self._timed = is_duration(request.values[0])
+        self._timed, self._starts = is_duration(request.values[0]), request.starts
 
         usual = definition.usual(**given)
         settings = {k: self._plain(k, usual.get(k) if v is None else v) for k, v in given.items()}
         self._settings = {"average": definition.name} | settings
-        self._past: Past | None = None
-        self._line: Line | None = None  # if there is one, it is ahead of `_past`
-        self._value: object = None
+        self._lock = threading.RLock()
+        self._adopt(None, None, 0)
 
     def _plain(self, name: str, value: object) -> object:
         """A setting in one spelling, as plain Python."""
@@ -78,10 +139,35 @@ class Stream:
         values = map(arguments.__getitem__, self._definition.parameters)
         return self._definition.request(timed, arguments["lag"], *values)
 
+    def _adopt(self, past: Past | None, last: Iterable[Array] | None, skipped: int) -> None:
+        """`last` has the last row of each output."""
+        shortcuts = _Shortcuts.of(past, self._axis) if past else _Shortcuts()
+        value = None if past is None or last is None else self._result(last)
+        if past:
+            past.store.open()
+        # No call lies between these, so no interrupt can.
+        self._past, self._value, self._skipped = past, value, skipped
+        self._shortcuts, self._push = shortcuts, shortcuts.push
+
+    def _result(self, outputs: Iterable[Array | float]) -> object:
+        """One row's result, from that of each output."""
+        definition, rows = (
+            self._definition,
+            [np.array(row) if np.ndim(row) else float(row) for row in outputs],
+        )
+        if definition.stacks:
+            return np.stack(rows, -1)
+        return definition.outputs(*rows) if definition.outputs else rows[0]
+
     @property
     def value(self) -> float | NDArray[np.floating] | None:
         """The last row's result: a float, or an array for several series. None before any row."""
         return cast(float, copy.deepcopy(self._value))
+
+    @property
+    def skipped(self) -> int:
+        """How many late rows have been left out."""
+        return self._skipped
 
     @overload
     def update(self, x: float | None, **columns: object) -> float: ...
@@ -89,103 +175,257 @@ class Stream:
     def update(self, x: list | tuple, **columns: object) -> NDArray[np.floating]: ...
     @overload
     def update(self, x: Container, **columns: object) -> Container: ...
-    def update(self, x: object, *, times: object = None, by: object = None) -> object:  # type: ignore[misc]
+    def update(
+        self, x: object, *, times: object = None, by: object = None, **further: object
+    ) -> object:
         """Take in more rows, and return their results. If this raises, nothing has changed.
-
-        An operator's further inputs go by name, as in `update(price, volume=v)`.
 
         Parameters
         ----------
         x : float, array-like, or a pandas, polars or xarray object
-            Rows down axis 0, with the same columns at every update. A single number is one row of
-            one series.
-        times : array-like or column name, optional
-            Each row's time. A key's times may not go back.
-        by : array-like, column name or list of names, optional
-            Each row's key. Keys may be new.
+            Rows down axis 0, in any order if they have times. Every update has the same series,
+            which are matched by their labels. A single number is one row of one series.
+        times : time, array-like or column name, optional
+            Each row's time.
+        by : key, array-like, column name or list of names, optional
+            Each row's key, or one for all rows. Keys may be new.
+        **further
+            The operator's other inputs: `y`, `volume`, `high` or `low`.
 
         Returns
         -------
         The same kind of container as `x`, or a float for a single number
         """
-        line = self._line
-        if line is not None and times is None and by is None:
-            if isinstance(x, float) or type(x) is int:
-                self._value = value = line.push(x)
+        # Ctrl-C may strike after any call, so the outermost frame must be the one to undo. The last
+        # value is the token for that: each update makes a new one, so no two in a row share it.
+        before, turn = self._value, None
+        try:
+            value = None if further else self._push(x, times, by, before)
+            if value is not None:
+                self._value = value
                 return value
-            if type(x) is np.ndarray and x.dtype is FLOAT64 and x.ndim == 1 and line.takes(x):
-                results = line.extend(x)
-                self._value = results.item(-1)
-                return results
-        return self._update_with(x, times=times, by=by)
+            value = self._by_shortcut(x, times, by, further, before)
+            if value is not None:
+                return value
+            turn = _Turn()
+            return self._by_lock(turn, x, {"times": times, "by": by, **further})
+        except BaseException:
+            if turn is not None:
+                self._undo(turn)
+            elif self._past and self._past.store.undo(id(before)):
+                self._value = before
+            raise
 
-    def _update_with(self, x: object, **columns: object) -> object:
-        """`Stream.update`, with any further inputs by name."""
-        single = x is None or is_name(x) or getattr(x, "shape", None) == ()
-        data = unwrap([x] if single else x, *self._arguments_of(columns, single), self._timed)
-        request = self._request(data.times is not None)
-        outputs = self._update(data.aligned(request), data)
-        if request.stacked:
-            stack = np.stack(outputs, -1)
-            return stack[0] if single else data.wrap(stack, request)
-        return request.named([out.item() if single else data.wrap(out) for out in outputs])
+    def peek(
+        self, x: object, *, times: object = None, by: object = None, **further: object
+    ) -> object:
+        """Return what `update` would, and change nothing: for a bar that is still forming."""
+        if results := self._one_row(self._shortcuts.peek_prepared, x, times, by, further, None):
+            return results[0] if self._is_simple else self._result(results)
+        with self._lock:
+            turn = _Turn()
+            try:
+                return self._by_lock(turn, x, {"times": times, "by": by, **further})
+            finally:
+                self._undo(turn)
 
-    def _arguments_of(self, given: dict[str, object], single: bool) -> Arguments:
+    @functools.cached_property
+    def _is_simple(self) -> bool:
+        return not (self._definition.outputs or self._definition.stacks)
+
+    def _one_row(
+        self,
+        push: Callable[..., object],
+        x: object,
+        times: object,
+        by: object,
+        further: dict[str, object],
+        token: object,
+    ) -> tuple[float, ...] | None:
+        """Each output of a row of numbers, if its time and key need only a little help."""
+        past, names = self._past, self._definition.inputs[1:]
+        if past is None or len(further) != len(names) or not isinstance(x, float | int):
+            return None
+        tick = times if past.store.clock is None else tick_on(times, past.store.clock)
+        key = by.item() if isinstance(by, np.integer | np.str_) else by
+        return push((x, *map(further.get, names)), tick, key, token)  # type: ignore[return-value]
+
+    def _by_shortcut(
+        self, x: object, times: object, by: object, further: dict[str, object], token: object
+    ) -> object:
+        """The result of an update that needs no lock, or None."""
+        if type(x) is not np.ndarray:
+            results = self._one_row(self._shortcuts.push_prepared, x, times, by, further, token)
+            if results is None:
+                return None
+            self._value = results[0] if self._is_simple else self._result(results)
+            return results[0] if self._is_simple else self._result(results)
+        past, flags = self._past, x.flags
+        if not (past and x.size and x.ndim and x.dtype is FLOAT64 and x.shape[1:] == past.shape):
+            return None
+        if further or not (times is by is None and flags.c_contiguous and flags.aligned):
+            return None
+        if (out := self._shortcuts.extend(x, token)) is None:
+            return None
+        out = out.reshape(x.shape) if past.shape else out
+        self._value = out[-1].copy() if past.shape else out.item(-1)
+        return out
+
+    def _by_lock(self, turn: _Turn, x: object, given: dict[str, object]) -> object:
         if unknown := given.keys() - self._columns.keys():
             raise TypeError(f"update takes {', '.join(self._columns)}, got {unknown.pop()}")
-        columns = self._columns | {name: v for name, v in given.items() if v is not None}
         for name in self._definition.inputs[1:]:
-            if columns[name] is None and name not in given:
+            if self._columns[name] is None and name not in given:
                 raise TypeError(f"update needs {name}=")
-        require_fixed_bins(columns["by"])
-        by, times = columns.pop("by"), columns.pop("times")
-        if single:
-            by, times = (None if one is None else [one] for one in (by, times))
-            columns = {name: [value] for name, value in columns.items()}
-        return Arguments(0 if single else self._axis, by, times, columns)
+        with self._lock:
+            try:
+                update = updates.read(x, given, self._columns, self._axis, self._timed, self._past)
+                request = self._request(update.data.times is not None)
+                outputs = self._take(turn, request, update)
+                if update.single:
+                    return self._result(out[0] for out in outputs)
+                wrap = (lambda out, _: out) if update.bare else update.data.wrap
+                if request.stacked:
+                    return wrap(np.stack(outputs, -1), request)
+                return request.named([wrap(out, request) for out in outputs])
+            except BaseException:
+                self._undo(turn)  # before another thread can see it
+                raise
 
-    def _update(self, request: Request, data: Unwrapped) -> list[Array]:
-        require_times(request, data.times)
-        inputs, axis = data.inputs, data.axis
-        shape, row = inputs[0].shape, inputs[0].shape[:axis] + inputs[0].shape[axis + 1 :]
-        starts_of(request, shape, axis)
-        check_lengths(data.by, data.times, shape[axis])
-        if not shape[axis]:
-            return [np.empty(shape, result_dtype(inputs[0])) for _ in request.samples[0].outputs]
+    def _undo(self, turn: _Turn) -> None:
+        with self._lock:
+            if turn.store is not None and turn.store.undo(turn.token):
+                vars(self).update(turn.before or {})
+                if self._past:
+                    self._past.store.open()
 
-        clock = data.times and data.times.clock
-        past = self._settled() or Past(row, data.columns, data.by is not None, clock)
-        order = _column_order(past, data, row)
-        if request.starts is not None:
-            request = request.starting(request.starts.values.ravel()[order])
+    def _take(self, turn: _Turn, request: Request, update: updates.Update) -> list[Array]:
+        """Each output, in the shape of the update's values."""
+        data, times = update.data, update.data.times
+        require_times(request, times)
+        inputs, axis, aligned = data.inputs, data.axis, data.aligned(request)
+        shape, dtype = inputs[0].shape, result_dtype(inputs[0])
+        rows, row = shape[axis], shape[:axis] + shape[axis + 1 :]
+        starts = starts_of(aligned, shape, axis)
+        check_lengths(None, times, rows)
+        if not inputs[0].size:
+            return [np.empty(shape, dtype) for _ in request.samples[0].outputs]
+
+        past, order = self._past, slice(None)
+        if past is None:
+            store = new_store(request, math.prod(row), times and times.clock, update.by is not None)
+            past = Past(row, data.labels, update.by is not None, store)
+        else:
+            order = updates.series_order(past, update, row)
+            past = past if past.labels else past._replace(labels=data.labels)
+        if times is not None:
+            past = self._on_clock(past, request, times)
+            times = recounted(times, cast(Clock, past.store.clock))
+
+        store = past.store
+        log = store.new_log(rows if past.keyed or times else 1)
+        turn.token, turn.log = store.begin(log), log
+        turn.store, turn.before = store, vars(self).copy()
+        if starts is not None:  # those with no labels go by the first update's positions
+            store.starts = starts.ravel()[slice(None) if aligned is request else order]
+        slots = slots_of(store, update.by) if past.keyed else None
+        if slots is None and not len(store):
+            store.add(np.zeros(1, np.int64))
+        check_lengths(None if slots is None else (slots,), None, rows)  # type: ignore[arg-type]
+
         matrices = [as_matrix(array, axis)[:, order] for array in inputs]
-        results, past = advance(past, request, matrices, data.by, data.times)
-        self._adopt(past, [result[-1].reshape(past.shape).copy() for result in results])
+        results, late = advance(past, matrices, slots, times, self._skips_late)
+        results = [result.astype(dtype, copy=False) for result in results]
+        self._adopt(
+            past, [result[-1].reshape(past.shape) for result in results], self._skipped + late
+        )
         if not isinstance(order, slice):
             results = [result[:, np.argsort(order)] for result in results]
         return [from_matrix(result, shape, axis) for result in results]
 
-    def _adopt(self, past: Past | None, last: saved.Value) -> None:
-        line = value = None
-        if past is not None and last is not None:
-            request = self._request(past.clock is not None)
-            value = request.named([row if row.ndim else row.item() for row in last])
-            value = np.stack(last, -1) if request.stacked else value
-            if not (past.shape or past.keyed or past.clock) and past.table.levels:
-                (operator,) = request.operators()
-                line = Line(operator, past.table.whole()[1]) if Line.suits(operator) else None
-        self._past, self._line, self._value = past, line, value
+    def _on_clock(self, past: Past, request: Request, times: Times) -> Past:
+        """The past on a clock that can count these times too."""
+        if past.store.clock == times.clock:
+            return past
+        request.operators(times.clock)  # refuses the wrong kind of times
+        clock = finer(cast(Clock, past.store.clock), times.clock)
+        if clock == past.store.clock:
+            return past
+        past.store.begin()
+        return past._replace(
+            store=filled_store(request, Contents.of(past.store), clock, past.keyed)
+        )
 
-    def _settled(self) -> Past | None:
-        if self._past and self._line:
-            return self._past._replace(table=Table().updated([None], self._line.carry()))
-        return self._past
+    @contextlib.contextmanager
+    def _still(self) -> Iterator[Past | None]:
+        """The past, which nothing else changes meanwhile."""
+        with self._lock:
+            if past := self._past:
+                past.store.begin()
+            try:
+                yield past
+            finally:
+                if past:
+                    past.store.open()
+
+    def keys(self) -> list[Hashable]:
+        """Return the keys that are held."""
+        with self._still() as past:
+            return past.store.keys().tolist() if past and past.keyed else []
+
+    def last(self, key: Hashable) -> object:
+        """Return the result of a key's latest row, or raise a KeyError."""
+        with self._still() as past:
+            (slot,) = slots_of(past.store, objects([key]), False) if past and past.keyed else [-1]
+            if past is None or slot < 0:
+                raise KeyError(key)
+            return self._result(
+                past.store.last_results(slice(slot, slot + 1)).reshape(-1, *past.shape)
+            )
+
+    def drop(self, keys: Iterable[Hashable] | None = None, *, before: object = None) -> None:
+        """Forget some keys. If one comes again, it starts afresh.
+
+        Parameters
+        ----------
+        keys : list or array-like, optional
+            Those that are not held are passed over.
+        before : time, optional
+            In place of `keys`: forget those whose last row is older than this.
+        """
+        if (keys is None) == (before is None):
+            raise TypeError("give exactly one of keys and before")
+        if isinstance(keys, str | bytes | tuple) or not isinstance(keys, Iterable | None):
+            raise TypeError(f"keys must be a list of keys, got {keys!r:.60}; for one, pass [key]")
+        with self._still() as past:
+            if past is None:
+                return
+            if not past.keyed:
+                raise ValueError("drop needs a stream with keys, but its updates had no by=")
+            if keys is None:
+                slots = np.flatnonzero(idle_since(past.store, read_times([before])))
+            else:
+                slots = slots_of(
+                    past.store, keys if hasattr(keys, "shape") else objects(keys), False
+                )
+            past.store.remove(slots)
+
+    def _state(self) -> saved.State:
+        with self._still() as past:
+            value = list(self._value) if isinstance(self._value, tuple) else self._value
+            state = {"format": saved.FORMAT, "settings": self._settings, "value": value}
+            entries = past and saved.entries(past, self._definition.inputs)
+            return copy.deepcopy(state) | {"skipped": self._skipped, "past": entries}
+
+    def _load(self, state: saved.State, is_sealed: bool) -> None:
+        loaded = saved.load(state, self._request, is_sealed)
+        with self._lock:
+            self._adopt(*loaded)
 
     def state_dict(self) -> saved.State:
         """Return a copy of the state, as plain Python and NumPy values with a "format" number."""
-        past = self._settled()
-        value = list(self._value) if isinstance(self._value, tuple) else self._value
-        return saved.save(self._settings, past, value, self._request)
+        state = self._state()
+        return state | {"past": state["past"] and saved.sealed(state["past"])}
 
     def load_state_dict(self, state: saved.State) -> None:
         """Continue from what `state_dict` returned. If this raises, nothing has changed.
@@ -195,39 +435,40 @@ class Stream:
         ValueError
             If the state is damaged, has a newer format, or was saved with other settings.
         """
-        self._adopt(*saved.load(state, self._settings, self._request))
+        saved.check_format(state)
+        saved.check_settings(state, self._settings)
+        self._load(state, True)
+
+    def save(self) -> bytes:
+        """Return the settings and the state as bytes, for `fastema.stream.load`.
+
+        Raises
+        ------
+        TypeError
+            If a key is not a number, text, bytes, a date, a time, a UUID or a tuple of those.
+        """
+        with self._lock:
+            arguments = self._all_arguments()
+            if starts := self._starts:  # any labels give way to the order in which series are held
+                held = self._past and self._past.store.starts
+                if held is not None and self._past:
+                    arguments[starts.name] = held.reshape(self._past.shape)
+                elif adapter_of(starts.given):
+                    raise TypeError(f"{starts.name} with labels can be saved only after an update")
+            return archive.dumps(self._state(), arguments)
+
+    def _all_arguments(self) -> dict[str, object]:
+        columns = {name: value for name, value in self._columns.items() if value is not None}
+        return {**self._arguments, **columns, "axis": self._axis, "late": self._late}
 
     def __reduce__(self) -> tuple[object, ...]:
-        columns = {name: value for name, value in self._columns.items() if value is not None}
-        new = functools.partial(type(self), **self._arguments, **columns, axis=self._axis)
-        return new, (), self.state_dict()
+        return functools.partial(type(self), **self._all_arguments()), (), self.state_dict()
 
     def __setstate__(self, state: saved.State) -> None:
         self.load_state_dict(state)
 
     def __repr__(self) -> str:
         parameters = self.__signature__.parameters
-        given = (f"{k}={v!r}" for k, v in self._arguments.items() if v is not parameters[k].default)
-        return f"{type(self).__name__}({', '.join(given)})"
-
-
-def _column_order(past: Past, data: Unwrapped, row: tuple[int, ...]) -> slice | list[int]:
-    """Check that an update is like those before, and find their columns among its own."""
-    for name, before, given in ("by", past.keyed, data.by), ("times", bool(past.clock), data.times):
-        if before != (given is not None):
-            had = "had" if before else "did not have"
-            raise ValueError(f"{name} must be in all updates or none, but earlier ones {had} it")
-    old, new = past.columns, data.columns
-    if old is not None and new is not None and old != new:
-        if set(old) != set(new) or not len(old) == len(set(old)) == len(new):
-            raise ValueError(f"x must have the columns of earlier updates, {old}, got {new}")
-        if row == past.shape == (len(old),):
-            places: dict[Hashable, int] = {name: k for k, name in enumerate(new)}
-            return [places[name] for name in old]
-        raise ValueError(f"x must have its variables in the order of earlier updates, {old}")
-    if row != past.shape:
-        raise ValueError(
-            f"x must have rows of shape {past.shape}, as in earlier updates, got {row}"
-            + "; for one row, pass [row]" * (len(row) < len(past.shape))
-        )
-    return slice(None)
+        given = self._all_arguments().items()
+        shown = (f"{k}={v!r}" for k, v in given if v is not parameters[k].default)
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -5,7 +5,10 @@ import inspect
 from collections.abc import Callable
 
 from fastema._interfaces.registry import FAMILIES, OPERATORS
+from fastema._interfaces.stream import archive, saved
 from fastema._interfaces.stream.base import Stream
+
+_LATE = inspect.Parameter("late", inspect.Parameter.KEYWORD_ONLY, default="raise")
 
 
 def _split(
@@ -30,12 +33,10 @@ def stream_class(name: str) -> type[Stream]:
     attributes = {
         "__doc__": f"`fastema.{name}` as a stream.\n\n{inspect.getdoc(Stream)}",
         "__module__": "fastema.stream",
-        "__signature__": inspect.Signature([*parameters.values(), *further]),
+        "__signature__": inspect.Signature([*parameters.values(), *further, _LATE]),
         "_definition": definition,
         "_defaults": lacking,
     }
-    if further:  # a method that takes any keyword is slower to call, so the others do without
-        attributes["update"] = Stream._update_with
     return type(name.upper(), (Stream,), attributes)
 
 
@@ -74,6 +75,22 @@ def family_class(family: str) -> type[Streams]:
     described = {
         "__doc__": f"`fastema.{family}` for streams. Each method returns a new `Stream`.",
         "__module__": "fastema.stream",
-        "__signature__": inspect.Signature([*_split(function)[0].values()]),
+        "__signature__": inspect.Signature([*_split(function)[0].values(), _LATE]),
     }
     return type(family, (Streams,), described | attributes)
+
+
+def load(data: bytes) -> Stream:
+    """Return the stream that `Stream.save` turned into these bytes. No code is run from them.
+
+    Raises
+    ------
+    ValueError
+        If they are damaged, or have a newer format.
+    """
+    state = archive.loads(data)
+    with saved.damage_reported():
+        arguments = dict(state["settings"])
+        stream = stream_class(arguments.pop("average"))(**arguments)
+    stream._load(state, is_sealed=False)
+    return stream

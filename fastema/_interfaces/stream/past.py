@@ -1,62 +1,113 @@
 """What a stream remembers, and the update that moves it on."""
 
+import math
 from collections.abc import Hashable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from fastema._data.arrays import Array
-from fastema._data.keys import Keys
+from fastema._data.key_kernels import WORDS, numberer
 from fastema._data.times import Clock, Times, finer, recounted
 from fastema._describe.definitions import Request
-from fastema._engine.carry import Carry, first_late
-from fastema._engine.table import Table
-from fastema._interfaces.parts import Part
+from fastema._engine.carry import Carry
+from fastema._interfaces.stream.keys import identities
+from fastema._online.store import Store
+
+_ENDLESS = 2**52  # rows, as a stream has no end
 
 
 class Past(NamedTuple):
     shape: tuple[int, ...]  # of one row
-    columns: list[Hashable] | None
+    labels: list[Hashable] | None  # of its series
     keyed: bool
-    clock: Clock | None
-    table: Table = Table()  # the carry of each key, or under None that of all rows
+    store: Store  # with one slot, if there are no keys
 
 
-def _on_clock(past: Past, clock: Clock) -> Past:
-    if past.clock == clock or not past.table.levels:
-        return past._replace(clock=clock)
-    labels, (state, recent) = past.table.whole()
-    recent = recent._replace(times=recent.times and recounted(recent.times, clock))
-    return past._replace(clock=clock, table=Table().updated(labels, Carry(state, recent)))
+class Contents(NamedTuple):
+    """What a store holds, apart from how."""
+
+    keys: Array  # as they are shown
+    carry: Carry
+    last: Array  # the last results, as (outputs, keys, series)
+
+    @classmethod
+    def of(cls, store: Store) -> "Contents":
+        return cls(store.keys(), store.carry(), store.last_results())
 
 
-def _late(row: int) -> ValueError:
+def new_store(request: Request, series: int, clock: Clock | None, keyed: bool) -> Store:
+    if keyed:  # so that no later update has to compile
+        for word in WORDS:
+            numberer(word)
+    (operator,) = request.operators(clock, _ENDLESS)
+    return Store(operator, series, clock, keyed)
+
+
+def filled_store(request: Request, contents: Contents, clock: Clock | None, keyed: bool) -> Store:
+    """A new store with these contents, whose times are counted anew on this clock."""
+    keys, (state, recent), last = contents
+    store = new_store(request, last.shape[-1], clock, keyed)
+    compared, shown = identities(keys)
+    store.add(compared, shown)
+    if (store.find(compared)[0] != np.arange(len(keys))).any():
+        raise ValueError("two of its keys are equal")
+    if clock and recent.times:
+        recent = recent._replace(times=recounted(recent.times, clock))
+    store.resume(Carry(state, recent), last)
+    return store
+
+
+def _spelled(tick: float, clock: Clock) -> str:
+    if not clock.seconds:
+        return repr(tick)
+    exact, unit = int(tick) * clock.seconds, "s"
+    for smaller in "ms", "us", "ns":
+        if exact.denominator > 1:
+            exact, unit = exact * 1000, smaller
+    if clock.kind.startswith("datetimes"):
+        return f"{np.datetime64(int(exact), unit)}{'Z' * ('a zone' in clock.kind)}"
+    return f"{int(exact)} {unit}"
+
+
+def _lateness(past: Past, row: int, slot: int, times: Times) -> ValueError:
+    whose = f" of key {past.store.keys(slice(slot, slot + 1)).tolist()[0]!r}" * past.keyed
+    ticks = times.ticks.item(row), past.store.last_ticks().item(slot)
+    new, old = (_spelled(tick, times.clock) for tick in ticks)
     return ValueError(
-        f"times may not go back in a stream, but row {row} is earlier than one before it with "
-        "its key; sort the rows by time, or drop late ones"
+        f"row {row}{whose} is late: its time is {new}, but an earlier update had {old}; to leave "
+        "such rows out, make the stream with late='skip'"
     )
 
 
 def advance(
-    past: Past, request: Request, inputs: list[Array], keys: Keys | None, times: Times | None
-) -> tuple[list[Array], Past]:
-    """Each output for matrices of (rows, series) that follow `past`, and the past after them."""
-    if times is not None:
-        request.operators(times.clock)  # refuses the wrong kind of times
-        times = recounted(times, finer(past.clock or times.clock, times.clock))
-        past = _on_clock(past, times.clock)
-    part = Part(request, inputs, keys, times)
-    if part.order.late is not None:
-        raise _late(part.order.late)
-    (operator,) = request.operators(past.clock)
-    if part.is_empty:
-        return part.blank(operator), past
+    past: Past, inputs: list[Array], slots: Array | None, times: Times | None, skip_late: bool
+) -> tuple[list[Array], int]:
+    """Each output for matrices of (rows, series), and the number of late rows."""
+    if times is None:
+        return past.store.take(inputs, slots, None), 0
+    ticks, slots = times.ticks, np.zeros(len(times.ticks), np.int64) if slots is None else slots
+    late = past.store.late_rows(slots, ticks)
+    if len(late) and not skip_late:
+        raise _lateness(past, late[0], slots[late[0]], times)
+    slots[late] = -1
+    if not (ticks[1:] < ticks[:-1]).any():
+        return past.store.take(inputs, slots, ticks), len(late)
 
-    carry = past.table.get(part.labels, lambda: part.fresh(operator))
-    if (key := first_late(carry.recent, part.rows)) is not None:
-        place, places = part.rows.bounds[key], part.order.places
-        raise _late(place if places is None else int(np.argmax(places == place)))
-    (operator,) = request.operators(past.clock, int(carry.recent.bounds[-1]) + len(inputs[0]))
-    results, after = part.execute(operator, carry)
-    assert after is not None
-    return results, past._replace(table=past.table.updated(part.labels, after))
+    order = np.argsort(ticks, kind="stable")
+    outputs = past.store.take([x[order] for x in inputs], slots[order], ticks[order])
+    for out in outputs:
+        out[order] = out.copy()
+    return outputs, len(late)
+
+
+def idle_since(store: Store, time: Times) -> Array:
+    """For each slot, whether its last row is older than a time."""
+    if store.clock is None:
+        raise ValueError("before= needs a stream with times; to drop by name, pass a list of keys")
+    if bool(store.clock.seconds) != bool(time.clock.seconds):
+        raise TypeError(f"before must be like the stream's times: {store.clock.kind or 'numbers'}")
+    finer(store.clock, time.clock)  # refuses another kind
+    limit = Fraction(time.ticks.item()) * (time.clock.seconds or 1) / (store.clock.seconds or 1)
+    return store.last_ticks() < (math.ceil(limit) if store.clock.whole else float(limit))

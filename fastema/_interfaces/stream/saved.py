@@ -1,13 +1,13 @@
 """A stream's state as plain Python and NumPy values. docs/streams.md describes the format."""
 
-import copy
+import contextlib
 import datetime
 import decimal
 import math
 import numbers
 import uuid
 import zlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -17,14 +17,15 @@ from fastema._data.arrays import Array
 from fastema._data.rows import Rows, bounds_of
 from fastema._data.times import Clock, Times
 from fastema._describe.definitions import Request
+from fastema._describe.operators import Operator
 from fastema._engine.carry import Carry
-from fastema._engine.table import Table
-from fastema._interfaces.stream.past import Past
+from fastema._engine.execute import compute
+from fastema._interfaces.stream.keys import objects, shown
+from fastema._interfaces.stream.past import Contents, Past, filled_store
 
 FORMAT = 2
 
 State: TypeAlias = dict[str, Any]  # what users saved, which may hold anything
-Value: TypeAlias = list[Array] | None  # the last row of each output
 
 _SPELLED = (datetime.date, datetime.time, datetime.timedelta, uuid.UUID, decimal.Decimal)
 
@@ -54,45 +55,38 @@ def _spelled(key: object) -> str:
     )
 
 
-def _sum_of(past: State, state: Array, rows: Array, ticks: Array, lengths: Array) -> int:
-    keys = zlib.crc32("\0".join(map(_spelled, past["keys"])).encode("utf-8", "surrogatepass"))
-    return _checksum(lengths, state, np.isnan(state), rows, np.isnan(rows), ticks, start=keys)
+def _sum_of(past: State) -> int:
+    """Of a past whose entries are arrays."""
+    spelled = "\0".join(map(_spelled, past["keys"])).encode("utf-8", "surrogatepass")
+    floats = [*past["state"].values(), *past["rows"].values(), past["last"]]
+    arrays = past["lengths"], past["ticks"], *floats, *map(np.isnan, floats)
+    return _checksum(*arrays, start=zlib.crc32(spelled))
 
 
-def save(
-    settings: State, past: Past | None, value: object, requests: Callable[[bool], Request]
-) -> State:
-    saved = {"format": FORMAT, "settings": settings, "value": value, "past": None}
-    if past is not None:
-        request = requests(past.clock is not None)
-        (operator,), clock, series = (
-            request.operators(past.clock),
-            past.clock,
-            math.prod(past.shape),
-        )
-        keys: list[Hashable] = []
-        lengths, ticks = np.empty(0, np.int64), np.empty(0, np.int64)
-        state, rows = operator.initial_state(0, series), np.empty((operator.inputs, 0, series))
-        if past.table.levels:
-            keys, (state, recent) = past.table.whole()
-            lengths, ticks = recent.lengths, recent.times.ticks if recent.times else ticks
-            rows = np.array([x.swapaxes(0, 1).reshape(-1, series) for x in recent.inputs])
-        entries = {
-            "shape": list(past.shape),
-            "columns": past.columns,
-            "keyed": past.keyed,
-            "clock": clock and clock._asdict() | {"seconds": clock.seconds and str(clock.seconds)},
-            "keys": keys,
-            "state": dict(zip(operator.fields, state, strict=True)),
-            "lengths": lengths,
-            "rows": dict(zip(request.definition.inputs, rows, strict=True)),
-            "ticks": ticks,
-        }
-        saved["past"] = entries | {"checksum": _sum_of(entries, state, rows, ticks, lengths)}
-    return copy.deepcopy(saved)
+def entries(past: Past, inputs: tuple[str, ...]) -> State:
+    """A past by its entries, with the keys as an array and no checksum."""
+    (keys, (state, recent), last), clock = Contents.of(past.store), past.store.clock
+    return {
+        "shape": list(past.shape),
+        "columns": past.labels and [*map(shown, past.labels)],
+        "keyed": past.keyed,
+        "clock": clock and clock._asdict() | {"seconds": clock.seconds and str(clock.seconds)},
+        "keys": keys if past.keyed else objects([None]),
+        "state": dict(zip(past.store.operator.fields, state, strict=True)),
+        "last": last,
+        "lengths": recent.lengths,
+        "rows": {name: rows[0] for name, rows in zip(inputs, recent.inputs, strict=True)},
+        "ticks": recent.times.ticks if recent.times else np.empty(0, np.int64),
+    }
 
 
-def check_settings(state: object, settings: State) -> None:
+def sealed(past: State) -> State:
+    """Those entries, as a `state_dict` has them."""
+    past = past | {"keys": past["keys"].tolist()}
+    return past | {"checksum": _sum_of(past)}
+
+
+def check_format(state: object) -> None:
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be what state_dict() returned, got {type(state).__name__}")
     version, saved = state.get("format"), state.get("settings")
@@ -102,10 +96,13 @@ def check_settings(state: object, settings: State) -> None:
         )
     if not (isinstance(version, int | np.integer) and version >= 1 and isinstance(saved, Mapping)):
         raise ValueError("state is damaged: it lacks a valid 'format' or 'settings'")
-    saved = {"lag": 0, **saved} if version == 1 else saved
+
+
+def check_settings(state: State, settings: State) -> None:
+    saved = {"lag": 0, **state["settings"]} if state["format"] == 1 else state["settings"]
     names = ["average"] if saved.get("average") != settings["average"] else settings
     changes = [
-        f"{name}={saved.get(name)!r} there and {settings[name]!r} here"
+        f"{name}={saved.get(name)!r:.80} there and {settings[name]!r:.80} here"
         for name in names
         if not np.array_equal(np.asarray(saved.get(name), object), settings[name])
     ]
@@ -123,12 +120,14 @@ def _key(saved: object) -> Hashable:
     return tuple(map(_key, saved)) if isinstance(saved, list) else saved
 
 
-def _from_format_1(saved: State, fields: tuple[str, ...], ticks: Array) -> State:
+def _from_format_1(saved: State, operator: Operator, ticks: Array) -> State:
     """Format 1 had `values`: for each key its state, field after field, or else its rows."""
     lengths, values = np.array(saved["lengths"], np.int64), np.array(saved["values"], np.float64)
     checksum = _checksum(lengths, values, np.isnan(values), ticks)
     _require(saved["checksum"] == checksum, "its checksum is wrong")
-    keys, series = len(lengths), math.prod(saved["shape"])
+    keys, series, fields = len(lengths), math.prod(saved["shape"]), operator.fields
+    _require(values.size == lengths.sum() * series, "its values do not fit its shape")
+    saved = saved | {"last": np.full((1, keys, series), np.nan)}  # see `_recover_last`
     if not fields:
         return saved | {"state": {}, "rows": {"x": values}}
     _require(np.all(lengths == len(fields)), "its values do not fit the settings")
@@ -143,66 +142,125 @@ def _from_format_1(saved: State, fields: tuple[str, ...], ticks: Array) -> State
     }
 
 
+def _recover_last(contents: Contents, operator: Operator) -> Array:
+    """Each key's last result, which format 1 did not hold. It is NaN where it cannot be told."""
+    (state, recent), last = contents.carry, contents.last.copy()
+    if operator.stateful:  # a missing row repeats it
+        times = recent.times
+        missing = Rows((last.copy(),), np.arange(recent.keys + 1), times)
+        compute(operator, recent.followed_by(missing), (last,), missing.bounds, state)
+        return last
+    results, lengths = np.empty_like(recent.inputs[0]), recent.lengths
+    compute(operator, recent, (results,), recent.bounds)
+    whole = (lengths > 0) & ((lengths < operator.history.rows) | bool(operator.durations))
+    last[:, whole] = results[:, recent.bounds[1:][whole] - 1]
+    return last
+
+
 def _clock(saved: State | None) -> Clock | None:
     if saved is None:
         return None
     epsilon = 0.0 if saved["whole"] else float(saved.get("epsilon", 2.0**-52))
-    _require(saved["whole"] or 0 < epsilon < 1, "its clock is not valid")
-    return Clock(saved["seconds"] and Fraction(saved["seconds"]), bool(saved["whole"]), epsilon)
+    seconds = saved["seconds"] and Fraction(*map(int, saved["seconds"].split("/")))
+    valid = seconds is None or (seconds > 0 and saved["whole"])
+    _require(valid and (saved["whole"] or 0 < epsilon < 1), "its clock is not valid")
+    return Clock(seconds, bool(saved["whole"]), epsilon, str(saved.get("kind", "")))
 
 
-def _past(saved: State, version: int, requests: Callable[[bool], Request]) -> Past:
-    clock, shape, columns = _clock(saved["clock"]), tuple(saved["shape"]), saved["columns"]
-    request = requests(clock is not None)
-    _require(request.timed == (clock is not None), "its clock does not fit the settings")
-    (operator,) = request.operators(clock)
-    ticks = np.array(saved["ticks"], np.float64 if clock and not clock.whole else np.int64)
-    saved = dict(saved, keys=[*map(_key, saved["keys"])])
-    if version == 1:
-        saved = _from_format_1(saved, operator.fields, ticks)
-
-    keys, lengths, series = saved["keys"], np.array(saved["lengths"], np.int64), math.prod(shape)
-    _require(len(set(keys)) == len(keys) == len(lengths), "its keys do not fit its values")
-    _require(
-        None not in keys if saved["keyed"] else keys in ([], [None]), "its keys do not fit 'keyed'"
+def _typed(saved: State, operator: Operator, inputs: tuple[str, ...], ticks: Array) -> State:
+    """The entries as arrays of the right shapes, whether or not they had become lists."""
+    keys, series, lengths = (
+        len(saved["keys"]),
+        math.prod(saved["shape"]),
+        np.asarray(saved["lengths"], np.int64),
     )
+    _require(lengths.shape == (keys,), "its keys do not fit its values")
+    longest = math.inf if operator.durations else operator.history.total
+    least = bool(saved["clock"])
+    _require(
+        np.all((lengths >= least) & (lengths <= min(longest, 2**40))),
+        "its rows do not fit the settings",
+    )
+
+    def floats(values: object, *shape: int) -> Array:
+        return np.asarray(values, np.float64).reshape(shape)
+
+    return saved | {
+        "state": {name: floats(saved["state"][name], keys, series) for name in operator.fields},
+        "rows": {name: floats(saved["rows"][name], lengths.sum(), series) for name in inputs},
+        "last": floats(saved["last"], len(operator.outputs), keys, series),
+        "lengths": lengths,
+        "ticks": ticks,
+    }
+
+
+def _past(saved: State, version: int, request: Request, is_sealed: bool) -> Past:
+    clock, shape, keyed = _clock(saved["clock"]), tuple(saved["shape"]), bool(saved["keyed"])
+    _require(request.timed == (clock is not None), "its clock does not fit the settings")
+    (operator,), series = request.operators(clock), math.prod(shape)
+    ticks = np.asarray(saved["ticks"], np.float64 if clock and not clock.whole else np.int64)
+    saved = dict(saved, keys=objects(map(_key, saved["keys"]))) if is_sealed else saved
+    if version == 1:
+        saved = _from_format_1(saved, operator, ticks)
+    saved = _typed(saved, operator, request.definition.inputs, ticks)
+    if is_sealed and version > 1:
+        intact = saved["checksum"] == _sum_of(saved)
+        _require(intact, "its checksum is wrong, so a value or a key has changed")
+
+    keys, columns, bounds = saved["keys"], saved["columns"], bounds_of(saved["lengths"])
+    if keyed:
+        _require(keys.dtype != object or None not in keys.tolist(), "its keys do not fit 'keyed'")
+    else:
+        _require(keys.tolist() in ([], [None]), "its keys do not fit 'keyed'")
+        keys = np.zeros(len(keys), np.int64)
     _require(
         columns is None or len(columns) <= series or not series, "its columns do not fit its shape"
     )
-    state = np.array([saved["state"][name] for name in operator.fields], np.float64)
-    state = state.reshape(len(operator.fields), len(keys), series)
-    rows = np.array([saved["rows"][name] for name in request.definition.inputs], np.float64)
-    rows = rows.reshape(operator.inputs, lengths.sum(), series)
-    if version > 1:
-        intact = saved["checksum"] == _sum_of(saved, state, rows, ticks, lengths)
-        _require(intact, "its checksum is wrong, so a value or a key has changed")
-    longest = math.inf if operator.durations else operator.history.total
-    _require(np.all((lengths >= 0) & (lengths <= longest)), "its rows do not fit the settings")
-    _require(len(ticks) == (lengths.sum() if clock else 0), "its times do not fit its rows")
+    _require(ticks.shape == (bounds[-1] if clock else 0,), "its times do not fit its rows")
+    goes_back = np.flatnonzero(ticks[1:] < ticks[:-1]) + 1
+    ascending = not operator.durations or np.isin(goes_back, bounds).all()
+    _require(ascending and np.isfinite(ticks).all(), "its times go back")
 
-    bounds = bounds_of(lengths)
-    _require(np.isin(np.flatnonzero(ticks[1:] < ticks[:-1]) + 1, bounds).all(), "its times go back")
-    recent = Rows(tuple(rows[:, None]), bounds, clock and Times(ticks, clock))
-    table = Table().updated(keys, Carry(state, recent)) if keys else Table()
-    return Past(shape, columns and [*map(_key, columns)], bool(saved["keyed"]), clock, table)
+    state = np.reshape([*saved["state"].values()], (len(operator.fields), len(keys), series))
+    recent = Rows(
+        tuple(x[None] for x in saved["rows"].values()), bounds, clock and Times(ticks, clock)
+    )
+    contents = Contents(keys, Carry(state, recent), saved["last"])
+    if version == 1 and saved["last"].size:
+        contents = contents._replace(last=_recover_last(contents, operator))
+    store = filled_store(request, contents, clock, keyed)
+    return Past(shape, columns and [*map(_key, columns)], keyed, store)
+
+
+@contextlib.contextmanager
+def damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"state is damaged: {cause!s:.200}") from None
 
 
 def load(
-    state: State, settings: State, requests: Callable[[bool], Request]
-) -> tuple[Past | None, Value]:
-    """Return the past and the last value. `requests(timed)` describes the stream's operator."""
-    check_settings(state, settings)
-    try:
-        past, value = state["past"], state["value"]
+    state: State, requests: Callable[[bool], Request], is_sealed: bool
+) -> tuple[Past | None, Array | None, int]:
+    """The past, the last row of each output, and the count of late rows, of a checked state.
+
+    `requests(timed)` describes the stream's operator.
+    """
+    with damage_reported():
+        past, value, skipped = state["past"], state["value"], int(state.get("skipped", 0))
         if past is None:
-            return None, None
-        past = _past(past, state["format"], requests)
-        outputs = value if requests(past.clock is not None).output_names else [value]
-        if requests(past.clock is not None).stacked:
-            outputs = np.moveaxis(value, -1, 0)
-        last = [np.array(one, getattr(one, "dtype", np.float64)) for one in outputs]
-        _require(all(one.shape == past.shape for one in last), "its value does not fit its shape")
-    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"state is damaged: {cause}") from None
-    return past, last
+            return None, None, skipped
+        request = requests(past["clock"] is not None)
+        last = np.array(value, getattr(value, "dtype", np.float64))
+        last = (
+            np.moveaxis(last, -1, 0)
+            if request.stacked
+            else last
+            if request.output_names
+            else last[None]
+        )
+        shape = len(request.samples[0].outputs), *past["shape"]
+        _require(last.shape == shape, "its value does not fit its shape")
+        return _past(past, state["format"], request, is_sealed), last, skipped

@@ -87,8 +87,10 @@ def test_single_values_of_any_kind():
 @pytest.mark.parametrize(
     ("x", "columns", "complaint"),
     [
-        ([1, 2], {"times": [9, 4], "by": ["new", "a"]}, "row 1 is earlier"),
-        ([1, 2], {"times": [9, 8], "by": ["a", "a"]}, "row 1 is earlier"),
+        ([1, 2], {"times": [9, 4], "by": ["new", "a"]}, "row 1 of key 'a' is late.* 4.* 5"),
+        (1.0, {"times": 4, "by": "a"}, "row 0 of key 'a' is late"),
+        ([1, 2], {"times": [9, 9], "by": ["new"]}, "by must have one entry"),
+        ([1, 2], {"times": [9, 9], "by": ["new", {}]}, "hashable"),
         ([1, 2], {"times": [9, nan], "by": ["a", "a"]}, "row 1"),
         ([1, 2], {"times": [9.5], "by": ["a", "a"]}, "times must have one entry"),
         ([1], {"times": [9]}, "by must be in all updates"),
@@ -144,6 +146,7 @@ def test_copies_are_independent():
         (lambda s: s["past"].update(keys=["b", "a"]), "checksum"),
         (lambda s: s["past"]["state"].pop("weight"), "it lacks 'weight'"),
         (lambda s: s["past"].update(lengths=[1, 0]), "damaged"),
+        (lambda s: s["past"]["last"].fill(1), "checksum"),
         (lambda s: s["past"].update(keys=["a"]), "keys"),
         (lambda s: s["past"].update(shape=[3]), "damaged"),
         (lambda s: s["past"].update(keyed=False), "damaged"),

@@ -1,0 +1,168 @@
+"""Reads the arguments of an update, and matches its series to those of earlier ones."""
+
+import importlib
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fastema._containers import Unwrapped, unwrap
+from fastema._containers.base import adapter_of, is_column, is_listed
+from fastema._containers.names import is_name, require_fixed_bins
+from fastema._data.arrays import Array
+from fastema._data.keys import Keys, keys_of
+from fastema._interfaces.stream.keys import compared, shown
+from fastema._interfaces.stream.past import Past
+
+_SHOWN = 5  # labels in a message
+
+
+class Update(NamedTuple):
+    data: Unwrapped
+    by: object  # a key for each row, or None
+    single: bool  # whether it came as one number
+    bare: bool  # whether it came as a list of labelled rows, and goes back as an array
+
+
+def is_single(x: object) -> bool:
+    return x is None or is_name(x) or getattr(x, "shape", None) == ()
+
+
+def _labelled_rows(rows: object) -> object | None:
+    """A list of pandas Series or of DataArrays, as one container that keeps their labels."""
+    if not is_listed(rows) or not (labelled := [*filter(_has_labels, rows[:1])]):
+        return None
+    first = labelled[0]
+    if not all(type(row) is type(first) for row in rows):
+        raise TypeError(f"rows with labels must all be of one kind, such as {type(first).__name__}")
+    if hasattr(first, "dims"):
+        return importlib.import_module("xarray").concat(rows, "<row>", join="exact")
+    index = first.index  # type: ignore[attr-defined]
+    for row in rows[1:]:
+        require_same_labels(index.tolist(), row.index.tolist())  # type: ignore[attr-defined]
+    return importlib.import_module("pandas").DataFrame(rows, columns=index).reset_index(drop=True)
+
+
+def _has_labels(row: object) -> bool:
+    series = getattr(row, "ndim", 0) == 1 and hasattr(row, "index")
+    return adapter_of(row) is not None and (series or bool(getattr(row, "dims", ())))
+
+
+def _names(x: object) -> list[Hashable]:
+    """What `by` may name in a container."""
+    levels = getattr(getattr(x, "index", None), "names", [])
+    variables = getattr(x, "variables", getattr(x, "coords", []))
+    return [*variables, *levels, *([] if hasattr(x, "dims") else getattr(x, "columns", []))]
+
+
+def _is_one_key(by: object, x: object, rows: int, past: Past | None) -> bool:
+    if type(by) is tuple and not any(map(is_column, by)):
+        held = past.store.keys(slice(1)).tolist() if past else []
+        is_like_held = any(type(key) is tuple and len(key) == len(by) for key in held)
+        names = _names(x)
+        named = by in names or all(part in names for part in by)
+        return not named and (len(by) != rows or is_like_held)
+    return is_name(by) and by not in _names(x)
+
+
+def _lists_keys(by: object, rows: int, past: Past | None) -> bool:
+    """Whether a list that could be names is a key for each row."""
+    if type(by) is not list or len(by) != rows or not all(map(is_name, by[:8])):
+        return False
+    if past and past.labels is not None and rows <= 8:  # a column of values is no column of keys
+        return any(key in past.labels for key in by)
+    return not isinstance(by[0], str) if by else False
+
+
+def read(
+    x: object,
+    given: Mapping[str, object],
+    named: Mapping[str, object],
+    axis: object,
+    timed: bool,
+    past: Past | None,
+) -> Update:
+    """`given` has an update's keys, times and further inputs, and `named` the constructor's."""
+    columns = {**named, **{name: value for name, value in given.items() if value is not None}}
+    require_fixed_bins(columns["by"])
+    by, times, single, frame = (
+        columns.pop("by"),
+        columns.pop("times"),
+        is_single(x),
+        _labelled_rows(x),
+    )
+    if single:
+        by, times = (None if one is None else [one] for one in (by, times))
+        x, axis, columns = [x], 0, {name: [value] for name, value in columns.items()}
+    elif frame is not None:
+        tables = {name: _labelled_rows(value) for name, value in columns.items()}
+        x, columns = frame, columns | {k: table for k, table in tables.items() if table is not None}
+
+    keys = None
+    if given.get("by") is not None and not single:
+        rows = _rows_in(x, axis)
+        if _is_one_key(by, x, rows, past):
+            code, labels = keys_of([by])
+            by, keys = None, Keys(code.repeat(rows), labels)
+        elif _lists_keys(by, rows, past):
+            by, keys = None, by
+    data = unwrap(x, axis, by, times, columns, timed)
+    return Update(data, data.arguments.by if keys is None else keys, single, frame is not None)
+
+
+def _rows_in(x: object, axis: object) -> int:
+    if is_listed(x) and axis == 0:
+        return len(x)
+    if hasattr(x, "sizes"):  # xarray's
+        return x.sizes.get(axis) or ([*x.sizes.values(), 0][axis] if isinstance(axis, int) else 0)
+    shape, axis = np.shape(x), {"index": 0, "columns": 1}.get(axis, axis)  # type: ignore[arg-type, call-overload]
+    return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else 0
+
+
+def _some(labels: list[Hashable]) -> str:
+    more = f" and {len(labels) - _SHOWN} more" * (len(labels) > _SHOWN)
+    return ", ".join(repr(label)[:60] for label in labels[:_SHOWN]) + more
+
+
+def require_same_labels(old: list[Hashable], new: list[Hashable]) -> slice | Array:
+    """Return where each of the old labels is among the new."""
+    if old == new:
+        return slice(None)
+    known, places = (
+        {compared(shown(label)): k for k, label in enumerate(labels)} for labels in (old, new)
+    )
+    lacking = [old[k] for label, k in known.items() if label not in places]
+    extra = [new[k] for label, k in places.items() if label not in known]
+    if lacking or extra:
+        causes = [f"lacks {_some(lacking)}"] * bool(lacking) + [f"has {_some(extra)}"] * bool(extra)
+        raise ValueError(
+            f"x must have the columns of earlier updates, but it {' and '.join(causes)}"
+        )
+    if not len(old) == len(known) == len(new):
+        raise ValueError(
+            "x has labels that repeat, so they must come in the order of earlier updates"
+        )
+    return np.array([*map(places.__getitem__, known)])
+
+
+def series_order(past: Past, update: Update, row: tuple[int, ...]) -> slice | Array:
+    """Check that an update is like those before, and find their series among its own."""
+    given = {"by": (past.keyed, update.by), "times": (bool(past.store.clock), update.data.times)}
+    for name, (before, now) in given.items():
+        if before != (now is not None):
+            had = "had" if before else "did not have"
+            raise ValueError(f"{name} must be in all updates or none, but earlier ones {had} it")
+    old, new = past.labels, update.data.labels
+    if old is not None and len(old) != np.prod(past.shape):  # format 1 named only the variables
+        if update.data.columns not in (None, old):
+            raise ValueError(
+                f"x must have its variables in the order of earlier updates: {_some(old)}"
+            )
+    elif old is not None and new is not None:
+        return require_same_labels(old, new)
+    if row != past.shape:
+        raise ValueError(
+            f"x must have rows of shape {past.shape}, as in earlier updates, got {row}"
+            + "; for one row, pass [row]" * (len(row) < len(past.shape))
+        )
+    return slice(None)

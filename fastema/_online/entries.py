@@ -1,0 +1,291 @@
+"""What Python calls. Each holds the GIL throughout, so it is done whole or not at all.
+
+The *gate* lets single values and plain arrays in with no lock. It is shut while Python works on the
+arrays, and keeps its own copy of their addresses.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from numba import types
+
+from fastema._jit.compile import build, builder, inline
+from fastema._jit.memory import (
+    ADDRESS,
+    ADDRESSES,
+    WORD,
+    as_int,
+    call,
+    copy_words,
+    read,
+    set_word,
+    word,
+    write,
+)
+from fastema._jit.objects import (
+    OBJECT,
+    as_result,
+    float_of,
+    integer_of,
+    item_of,
+    new_float,
+    new_tuple,
+    set_item,
+    type_of,
+)
+from fastema._jit.primitives import keep_loops
+from fastema._online import journal, keys
+from fastema._online.keys import ABSENT
+from fastema._online.layout import (
+    ARRAYS,
+    CODE,
+    FLOAT_TICKS,
+    JOURNAL,
+    ROWS,
+    TICK,
+    UNTIMED,
+    WHOLE_TICKS,
+    Plan,
+    record_of,
+)
+from fastema._online.rows import DATA, TICKS
+
+
+class Gate(NamedTuple):
+    """The arrays' addresses follow."""
+
+    is_open: int
+    take: int  # the address of that C function
+    log: int  # with room for one slot
+    batch: int  # of one row, with cells of its own
+    keyed: int
+    plain_times: int  # whether numbers are times as they are
+    none: int  # Python's objects
+    float_type: int
+    double_type: int
+    int_type: int
+    str_type: int
+
+
+PREPARED, PEEK = 1, 2  # flags for `push`
+
+
+@inline
+def _is_late(plan: Plan, record: int, tick: int) -> bool:
+    """`tick` is an address."""
+    if not word(record, ROWS):
+        return False
+    if plan.times == FLOAT_TICKS:
+        return read(tick, types.float64)[0] < read(record + TICK * WORD, types.float64)[0]
+    return word(tick, 0) < word(record, TICK)
+
+
+@inline
+def _undo_turn(plan: Plan, arrays: int) -> None:
+    journal.undo(plan, word(arrays, JOURNAL))
+    for slot in range(keys.count(arrays) - 1, word(word(arrays, JOURNAL), journal.KEYS) - 1, -1):
+        keys.remove(plan, arrays, slot)
+
+
+@inline
+def _is_float(gate: Gate, item: int) -> bool:
+    return type_of(item) == gate.float_type or type_of(item) == gate.double_type
+
+
+@inline
+def _put_number(gate: Gate, item: int, target: int, whole: bool) -> bool:
+    """Write an int, or unless it must be `whole` a float, and return whether it was one."""
+    if not whole and _is_float(gate, item):
+        write(target, float_of(item))
+        return True
+    if type_of(item) != gate.int_type:
+        return False
+    value, fits = integer_of(item)
+    if whole:
+        write(target, value)
+    else:
+        write(target, float(value))
+    return fits
+
+
+@inline
+def _slot_of(gate: Gate, arrays: int, key: int) -> int:
+    if not gate.keyed:
+        return 0 if key == gate.none else ABSENT
+    if type_of(key) != gate.str_type and type_of(key) != gate.int_type:
+        return ABSENT
+    return keys.find(arrays, keys.code_of(key, gate.int_type), key, True)
+
+
+@inline
+def _put_time(gate: Gate, plan: Plan, record: int, time: int, prepared: bool) -> bool:
+    if plan.times == UNTIMED:
+        return time == gate.none
+    cell = word(gate.batch, TICKS)
+    if not (
+        (prepared or gate.plain_times) and _put_number(gate, time, cell, plan.times == WHOLE_TICKS)
+    ):
+        return False
+    finite = plan.times == WHOLE_TICKS or math.isfinite(read(cell, types.float64)[0])
+    return finite and not _is_late(plan, record, cell)
+
+
+@inline
+def _take(gate: Gate, arrays: int, batch: int, rows: int, slot: int) -> None:
+    if not call(gate.take, arrays, batch, rows, slot):
+        raise MemoryError
+
+
+def _push(address: int, flags: int, x: int, time: int, key: int, token: int) -> int:
+    """Take one row of one series, and return its result; or None, if it needs Python's help.
+
+    If it is PREPARED, `x` is a tuple of the inputs, `time` is in ticks, `key` may be of any type that
+    C compares, and the result is a tuple.
+    """
+    gate, arrays = read(address, Gate)
+    if not gate.is_open:
+        return as_result(0)
+    plan, batch, prepared = read(word(arrays, CODE), Plan)[0], gate.batch, bool(flags & PREPARED)
+    if not (prepared or plan.inputs == plan.outputs == 1):
+        return as_result(0)
+    slot = _slot_of(gate, arrays, as_int(key))
+    if slot == ABSENT:
+        return as_result(0)
+    if not _put_time(gate, plan, record_of(plan, arrays, slot, 0), as_int(time), prepared):
+        return as_result(0)
+    for k in range(plan.inputs):
+        value = item_of(x, k) if prepared else as_int(x)
+        if not _put_number(gate, value, word(batch, DATA + k), False):
+            return as_result(0)
+
+    journal.begin(word(arrays, JOURNAL), as_int(token), gate.log, keys.count(arrays))
+    _take(gate, arrays, batch, 1, slot)
+    if flags & PEEK:
+        journal.undo(plan, word(arrays, JOURNAL))
+    results = word(batch, DATA + plan.inputs)
+    if not prepared:
+        return as_result(new_float(read(results, types.float64)[0]))
+    items = new_tuple(plan.outputs)
+    for k in range(plan.outputs):
+        set_item(items, k, new_float(read(results + k * WORD, types.float64)[0]))
+    return as_result(items)
+
+
+def _extend(address: int, batch: int, rows: int, token: int) -> bool:
+    """Take a batch with no keys, if the gate is open."""
+    gate, arrays = read(address, Gate)
+    if gate.is_open:
+        journal.begin(word(arrays, JOURNAL), as_int(token), gate.log, 1)
+        _take(gate, arrays, as_int(batch), rows, 0)
+    return gate.is_open != 0
+
+
+def _open(address: int, arrays: int) -> None:
+    copy_words(as_int(arrays), read(address, Gate)[1], ARRAYS)
+    set_word(address, 0, 1)
+
+
+def _begin(address: int, arrays: int, log: int) -> int:
+    """Shut the gate and start a turn. Return its token, which is no object's address."""
+    set_word(address, 0, 0)
+    token = -1 - word(word(arrays, JOURNAL), journal.NUMBER)
+    journal.begin(word(arrays, JOURNAL), token, as_int(log), keys.count(as_int(arrays)))
+    return token
+
+
+def _take_batch(address: int, arrays: int, batch: int, rows: int) -> None:
+    _take(read(address, Gate)[0], as_int(arrays), as_int(batch), rows, 0)
+
+
+def _undo(arrays: int, token: int) -> bool:
+    keep_loops()
+    is_last = word(word(arrays, JOURNAL), journal.TOKEN) == token
+    if is_last:
+        _undo_turn(read(word(arrays, CODE), Plan)[0], as_int(arrays))
+    return is_last
+
+
+def _find_late(arrays: int, slots: int, ticks: int, rows: int, late: int) -> int:
+    """Write the rows that are late to `late`, and return their number."""
+    plan, found = read(word(arrays, CODE), Plan)[0], 0
+    for row in range(rows):
+        slot = word(slots, row)
+        record = record_of(plan, as_int(arrays), slot, 0)
+        if slot >= 0 and _is_late(plan, record, as_int(ticks) + row * WORD):
+            set_word(late, found, row)
+            found += 1
+    return found
+
+
+def _find(address: int, arrays: int, given: int, kind: int, slots: int, rows: int) -> int:
+    """Write the slots of some keys, and return how many are absent.
+
+    They are INTEGERS, or ANY objects, or objects of which only PLAIN ones are looked up.
+    """
+    gate, absent = read(address, Gate)[0], 0
+    for row in range(rows):
+        key = word(given, row)
+        if kind == INTEGERS:
+            slot = keys.find(as_int(arrays), key, 0, False) if key < keys.LIMIT else ABSENT
+        elif kind == PLAIN:
+            slot = _slot_of(gate, as_int(arrays), key)
+        else:
+            slot = keys.find(as_int(arrays), keys.code_of(key, gate.int_type), key, False)
+        set_word(slots, row, slot)
+        absent += slot == ABSENT
+    return absent
+
+
+INTEGERS, PLAIN, ANY = range(3)
+
+
+def _encode(address: int, objects: int, codes: int, rows: int) -> None:
+    for row in range(rows):
+        set_word(codes, row, keys.code_of(word(objects, row), read(address, Gate)[0].int_type))
+
+
+def _enter(arrays: int, stop: int) -> None:
+    keys.enter(as_int(arrays), stop)
+
+
+def _remove(arrays: int, slots: int, rows: int) -> None:
+    """The slots must descend."""
+    keep_loops()
+    for row in range(rows):
+        keys.remove(read(word(arrays, CODE), Plan)[0], as_int(arrays), word(slots, row))
+
+
+class Entries(NamedTuple):
+    push: Callable[..., object]
+    extend: Callable[..., object]
+    open: Callable[..., object]
+    begin: Callable[..., int]
+    take: Callable[..., object]
+    undo: Callable[..., object]
+    find_late: Callable[..., int]
+    find: Callable[..., int]
+    encode: Callable[..., object]
+    enter: Callable[..., object]
+    remove: Callable[..., object]
+
+
+@builder()
+def entries() -> Entries:
+    def entry(function: Callable[..., object], *arguments: types.Type) -> Callable[..., int]:
+        return build(function, *arguments, nogil=False, _nrt=False).call
+
+    number = types.int64
+    return Entries(
+        push=entry(_push, number, number, *[OBJECT] * 4),
+        extend=entry(_extend, number, ADDRESSES, number, OBJECT),
+        open=entry(_open, number, ADDRESSES),
+        begin=entry(_begin, number, ADDRESSES, ADDRESS),
+        take=entry(_take_batch, number, ADDRESSES, ADDRESSES, number),
+        undo=entry(_undo, ADDRESSES, number),
+        find_late=entry(_find_late, ADDRESSES, ADDRESS, ADDRESS, number, ADDRESS),
+        find=entry(_find, number, ADDRESSES, ADDRESS, number, ADDRESS, number),
+        encode=entry(_encode, number, ADDRESS, ADDRESS, number),
+        enter=entry(_enter, ADDRESSES, number),
+        remove=entry(_remove, ADDRESSES, ADDRESS, number),
+    )

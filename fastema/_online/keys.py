@@ -1,0 +1,115 @@
+"""The compiled table from key to slot: open addressing with linear probing.
+
+Slots are dense. Each has a *code*: an integer key itself, or for any other key its hash, moved out
+of the integers' range. So integer keys need no Python object.
+"""
+
+import numpy as np
+
+from fastema._jit.compile import inline
+from fastema._jit.memory import WORD, copy_words, set_word, small_integers_at, word
+from fastema._jit.objects import are_equal, hash_of, integer_of, type_of
+from fastema._online.journal import free_ring
+from fastema._online.layout import CODES, INDEX, OBJECTS, RING, SIZES, Plan, record_of
+
+LIMIT = 2**62  # of the magnitude of an integer that is its own code
+ABSENT = -1
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
+def count(arrays: int) -> int:
+    return word(word(arrays, SIZES), 0)
+
+
+@inline
+def _home(code: int, mask: int) -> int:
+    return np.int64(np.uint64(code) * _MIXER >> np.uint64(32)) & mask  # type: ignore[return-value]
+
+
+@inline
+def _entry(arrays: int, place: int) -> int:
+    return np.int64(small_integers_at(word(arrays, INDEX), place + 1)[np.uint64(place)])  # type: ignore[return-value]
+
+
+@inline
+def code_of(key: int, integer_type: int) -> int:
+    """The code of a Python object."""
+    if type_of(key) == integer_type:
+        value, fits = integer_of(key)
+        if fits and -LIMIT <= value < LIMIT:
+            return value
+    return hash_of(key) % LIMIT + LIMIT
+
+
+@inline
+def find(arrays: int, code: int, key: int, same_type: bool) -> int:
+    """A key's slot, or ABSENT. Comparing text only with its `same_type` runs no Python code."""
+    mask = word(word(arrays, SIZES), 1)
+    place = _home(code, mask)
+    while _entry(arrays, place) != ABSENT:
+        slot, place = _entry(arrays, place), (place + 1) & mask
+        if word(word(arrays, CODES), slot) != code:
+            continue
+        if code < LIMIT:
+            return slot
+        held = word(word(arrays, OBJECTS), 2 * slot)
+        comparable = not same_type or type_of(held) == type_of(key)
+        if held == key or (comparable and are_equal(held, key)):
+            return slot
+    return ABSENT
+
+
+@inline
+def _place_of(arrays: int, slot: int, wanted: int) -> int:
+    """The first place with the `wanted` entry, on the way from a slot's home."""
+    mask = word(word(arrays, SIZES), 1)
+    place = _home(word(word(arrays, CODES), slot), mask)
+    while _entry(arrays, place) != wanted:
+        place = (place + 1) & mask
+    return place
+
+
+@inline
+def _point(arrays: int, place: int, slot: int) -> None:
+    small_integers_at(word(arrays, INDEX), place + 1)[place] = slot
+
+
+@inline
+def enter(arrays: int, stop: int) -> None:
+    """Add the slots up to `stop`, whose codes are in place."""
+    for slot in range(count(arrays), stop):
+        _point(arrays, _place_of(arrays, slot, ABSENT), slot)
+    set_word(word(arrays, SIZES), 0, stop)
+
+
+@inline
+def remove(plan: Plan, arrays: int, slot: int) -> None:
+    """Forget a slot. The last one moves into its place."""
+    mask, codes, last = word(word(arrays, SIZES), 1), word(arrays, CODES), count(arrays) - 1
+
+    # Later entries of the same cluster move back, so that no search stops early at the hole.
+    hole = _place_of(arrays, slot, slot)
+    place = (hole + 1) & mask
+    while _entry(arrays, place) != ABSENT:
+        other = _entry(arrays, place)
+        if (place - _home(word(codes, other), mask)) & mask >= (place - hole) & mask:
+            _point(arrays, hole, other)
+            hole = place
+        place = (place + 1) & mask
+    _point(arrays, hole, ABSENT)
+
+    for unit in range(plan.units if plan.columns else 0):
+        free_ring(word(record_of(plan, arrays, slot, unit), RING))
+    if slot < last:
+        _point(arrays, _place_of(arrays, last, last), slot)
+        set_word(codes, slot, word(codes, last))
+        records = record_of(plan, arrays, last, 0), record_of(plan, arrays, slot, 0)
+        copy_words(*records, plan.units * plan.words)
+        for column in range(2):  # a swap, so that each object keeps its count of references
+            objects = word(arrays, OBJECTS) + column * WORD
+            moved, dropped = word(objects, 2 * last), word(objects, 2 * slot)
+            set_word(objects, 2 * slot, moved)
+            set_word(objects, 2 * last, dropped)
+    set_word(word(arrays, SIZES), 0, last)

@@ -1,0 +1,206 @@
+"""The compiled loop that takes rows into records."""
+
+import math
+
+from numba import types
+
+from fastema._engine import blocks
+from fastema._jit.compile import Compiled, build, builder, inline
+from fastema._jit.memory import (
+    WORD,
+    allocate,
+    call,
+    copy_words,
+    free,
+    read,
+    set_word,
+    word,
+    write,
+)
+from fastema._jit.primitives import keep_loops, out_of_line
+from fastema._online.journal import make_room, note
+from fastema._online.layout import (
+    CODE,
+    JOURNAL,
+    OLDEST,
+    PACKED,
+    PLACE_BYTES,
+    PLAN_BYTES,
+    ROWS,
+    STALE,
+    TICK,
+    Place,
+    Plan,
+    Step,
+    cell,
+    first_input,
+    record_of,
+    ring_of,
+)
+
+# The words of a batch. The addresses of its inputs follow, then those of its outputs, which are all
+# float64 matrices of (rows, series) in C order.
+SLOTS = 0  # for each row, or -1 to leave it out. With no address, all have the same
+TICKS = 1
+DATA = 2
+
+
+@inline
+def append(plan: Plan, journal: int, record: int, batch: int, row: int, first: int) -> None:
+    """Put a row of a batch in the ring, for the series from `first` on."""
+    number, width = word(record, ROWS), min(plan.lanes, plan.series - first)
+    if plan.columns:
+        make_room(plan, journal, record)
+    ring = ring_of(plan, record)
+    if plan.times:
+        tick = word(word(batch, TICKS), row)
+        for lane in range(plan.lanes):
+            set_word(cell(plan, ring, 0, number - 1), lane, word(record, TICK))
+            set_word(cell(plan, ring, 0, number), lane, tick)
+        set_word(record, TICK, tick)
+    for k in range(plan.inputs):
+        source = word(batch, DATA + k) + (row * plan.series + first) * WORD
+        target = cell(plan, ring, first_input(plan) + k, number)
+        copy_words(source, target, width)
+        for lane in range(width, plan.lanes):
+            set_word(target, lane, 0)
+    set_word(record, ROWS, number + 1)
+
+
+@inline
+def _rebuild(plan: Plan, code: int, record: int, row: int) -> None:
+    """Compute again what the steps keep of the rows before this one."""
+    out_of_line()
+    address, start = code + PLAN_BYTES + plan.outputs * PLACE_BYTES, word(record, OLDEST)
+    for _ in range(plan.steps):
+        step = read(address, Step)[0]
+        if step.has_memo:
+            low = start if plan.times else 0
+            write(record + step.state * WORD, (low, low, low))
+        for earlier in range(max(row - step.before, 0), row):
+            call(step.kernel, code, address, record, earlier)
+        address += step.size
+    set_word(record, STALE, 0)
+
+
+@inline
+def _compute(plan: Plan, code: int, record: int) -> None:
+    """Compute the row that is due, which is `lag` before the newest, and keep its results."""
+    row, ring = word(record, ROWS) - 1 - plan.lag, ring_of(plan, record)
+    if row < 0:
+        return
+    oldest = max(row + 1 - plan.history, 0)
+    if plan.skips_gaps:
+        value, row = read(cell(plan, ring, 0, row), types.float64)[0], word(record, PACKED)
+        if math.isnan(value):
+            set_word(record, OLDEST, oldest)
+            return
+        write(cell(plan, ring, 1, row), value)
+        set_word(record, PACKED, row + 1)
+    if plan.columns and word(record, STALE):
+        _rebuild(plan, code, record, row)
+
+    address = code + PLAN_BYTES + plan.outputs * PLACE_BYTES
+    for _ in range(plan.steps):
+        step = read(address, Step)[0]
+        call(step.kernel, code, address, record, row)
+        if step.has_memo and plan.times:
+            oldest = min(oldest, word(record, step.state))
+        address += step.size
+    if plan.columns:
+        set_word(record, OLDEST, oldest)
+    for k in range(plan.outputs):
+        place = read(code + PLAN_BYTES + k * PLACE_BYTES, Place)[0]
+        if row >= place.delay:
+            source = cell(
+                plan, ring if place.in_ring else (plan.cells, 2), place.column, row - place.delay
+            )
+            copy_words(source, record + (plan.last + k * plan.lanes) * WORD, plan.lanes)
+
+
+@inline
+def _result(plan: Plan, batch: int, output: int, row: int, first: int) -> int:
+    return word(batch, DATA + plan.inputs + output) + (row * plan.series + first) * WORD
+
+
+@inline
+def _take_run(
+    plan: Plan, journal: int, record: int, batch: int, start: int, stop: int, first: int
+) -> None:
+    """Take rows whose history is in the batch itself, with the kernels that functions use."""
+    out_of_line()
+    run, steps = read(plan.run, blocks.Plan)
+    arrays, origin = plan.inputs + plan.outputs, start - plan.history
+    size = blocks.workspace(run, stop - origin, 1).end
+    memory = allocate((blocks.ARRAYS + arrays) * WORD + size)
+    if not memory:
+        raise MemoryError
+    set_word(memory, blocks.TICKS, word(batch, TICKS))
+    copy_words(batch + DATA * WORD, memory + blocks.ARRAYS * WORD, arrays)
+    space = blocks.workspace(run, stop - origin, memory + (blocks.ARRAYS + arrays) * WORD)
+    width = min(plan.lanes, plan.series - first)
+    bundle = blocks.Bundle(
+        outer=0,
+        inner=first,
+        width=width,
+        bounds=0,
+        origin=origin,
+        rows=stop - origin,
+        out_origin=origin,
+        out_first=plan.history,
+        out_end=stop - origin,
+        state=record + plan.state * WORD,
+        state_stride=plan.lanes * WORD,
+    )
+    blocks.walk(run, steps, memory, space, bundle, plan.history, stop - origin)
+    free(memory)
+
+    for k in range(plan.outputs):
+        last = record + (plan.last + k * plan.lanes) * WORD
+        copy_words(_result(plan, batch, k, stop - 1, first), last, width)
+    if plan.columns:  # nothing reads across the seam that this leaves
+        set_word(record, OLDEST, word(record, ROWS))
+        set_word(record, STALE, 1)
+    for row in range(stop - plan.history, stop):
+        append(plan, journal, record, batch, row, first)
+
+
+@inline
+def _run_end(plan: Plan, slots: int, start: int, rows: int) -> int:
+    """The end of the rows from `start` on that have its slot."""
+    stop = start + 1 if slots else rows
+    while stop < rows and word(slots, stop) == word(slots, start):
+        stop += 1
+    return stop
+
+
+def _take(arrays: int, batch: int, rows: int, only_slot: int) -> int:
+    keep_loops()
+    code, journal, slots = word(arrays, CODE), word(arrays, JOURNAL), word(batch, SLOTS)
+    plan, start = read(code, Plan)[0], 0
+    while start < rows:
+        slot, stop = word(slots, start) if slots else only_slot, _run_end(plan, slots, start, rows)
+        singly = stop if stop - start < plan.shortest_run else start + plan.history
+        for unit in range(plan.units if slot >= 0 else 0):
+            record, first = record_of(plan, arrays, slot, unit), unit * plan.lanes
+            note(plan, journal, record)
+            for row in range(start, singly):
+                append(plan, journal, record, batch, row, first)
+                _compute(plan, code, record)
+                for k in range(plan.outputs):
+                    last = record + (plan.last + k * plan.lanes) * WORD
+                    width = min(plan.lanes, plan.series - first)
+                    copy_words(last, _result(plan, batch, k, row, first), width)
+            if singly < stop:
+                _take_run(plan, journal, record, batch, singly, stop, first)
+        start = stop
+    return 1
+
+
+@builder()
+def taker() -> Compiled:
+    """Compile the C function `take(arrays, batch, rows, only_slot)`, which gives 0 if memory ran out.
+
+    The turn must have begun, with a log that has room for each record that each row changes.
+    """
+    return build(_take, *[types.int64] * 4, no_cfunc_wrapper=False, nogil=False, _nrt=False)

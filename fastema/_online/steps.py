@@ -1,0 +1,110 @@
+"""Compiles a stage's kernel into a C function that computes one row of a record."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from numba import types
+from numba.core import cgutils
+
+from fastema._data.arrays import FLOAT64
+from fastema._describe.stages import STAGES, Block, Stage
+from fastema._engine.kernels import GATHER, SCATTER, view_type
+from fastema._jit.compile import BUILDERS, build, inline
+from fastema._jit.memory import WORD, read, record_type
+from fastema._jit.primitives import Emitter, keep_loops, primitive
+from fastema._online.layout import PLACE_BYTES, STEP_BYTES, Place, Plan, Step, ring_of
+from fastema._simd.access import RING, ViewType
+from fastema._simd.vectors import ACROSS, SINGLE
+from fastema._simd.views import View, Views, load_state, store_state
+
+_Fields = tuple[int, int, int, int, int]
+
+
+@primitive(lambda kind, _: kind.instance_type)
+def _view(e: Emitter, kind: ViewType, fields: _Fields) -> View:
+    members = cgutils.unpack_tuple(e.ir, fields)
+    return cgutils.make_anonymous_struct(e.ir, members)
+
+
+def _viewer(kind: ViewType, count: int) -> Callable[..., Views]:
+    """Make the function that gives views of rows `first` to `end`, for consecutive places."""
+    row_bytes = kind.direction.lanes * WORD
+    others = (
+        _viewer(kind, count - 1)
+        if count > 1
+        else inline(lambda plan, record, places, first, end: ())
+    )
+
+    @inline
+    def views(plan: Plan, record: int, places: int, first: int, end: int) -> Views:
+        place, following = read(places, Place)
+        address, room = ring_of(plan, record) if place.in_ring else (plan.cells, 2)
+        origin = address + place.column * room * row_bytes
+        view = _view(kind, (origin, room - 1, place.delay, max(first, place.delay), end))
+        return (view,) + others(plan, record, following, first, end)  # noqa: RUF005
+
+    return views
+
+
+def _entry(stage: Stage, across: bool) -> Callable[[int, int, int, int], None]:
+    direction = ACROSS if across else SINGLE
+    ring, dense = ViewType(types.float64, direction, RING), view_type(FLOAT64, direction)
+    times_at, inputs_at, outputs_at = (_viewer(ring, n) for n in (1, stage.inputs, stage.outputs))
+    settings, state, lanes = record_type(stage.settings or float), stage.state, direction.lanes
+    kernel, online, to_outputs = stage.kernel, stage.online, (1 + stage.inputs) * PLACE_BYTES
+
+    @inline
+    def arguments(code: int, address: int, record: int, row: int) -> tuple[object, int, Block]:
+        """The settings, the address of the state or the memo, and the block."""
+        plan, step, places = read(code, Plan)[0], read(address, Step)[0], address + STEP_BYTES
+        (times,), end = times_at(plan, record, places, 0, row + 1), row + 1 + plan.lag
+        inputs = inputs_at(plan, record, places + PLACE_BYTES, 0, end)
+        outputs = outputs_at(plan, record, places + to_outputs, row, row + 1)
+        start, room = ring_of(plan, record)
+        block = Block(
+            row,
+            row + 1,
+            start + step.scratch * room * lanes * WORD,
+            room,
+            0,
+            times,
+            inputs,
+            outputs,
+        )
+        return read(step.settings, settings)[0], record + step.state * WORD, block
+
+    def stateless(code: int, step: int, record: int, row: int) -> None:
+        keep_loops()
+        p, _, block = arguments(code, step, record, row)
+        kernel(p, block)
+
+    def resuming(code: int, step: int, record: int, row: int) -> None:
+        keep_loops()
+        online(*arguments(code, step, record, row))  # type: ignore[misc]
+
+    def stateful(code: int, step: int, record: int, row: int) -> None:
+        keep_loops()
+        p, address, block = arguments(code, step, record, row)
+        memory = _view(dense, (address, lanes * WORD, lanes, 0, 0))
+        store_state(memory, kernel(p, load_state(memory, state), block))  # type: ignore[arg-type]
+
+    return stateful if state else resuming if online else stateless
+
+
+@functools.cache
+def step_address(stage: Stage, across: bool) -> int:
+    """Compile `kernel(code, step, record, row)`."""
+    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
+    entry, variant = _entry(stage, across), (stage.name, across)
+    return build(entry, *[types.int64] * 4, variant=variant, cached=stage.ours, **options).address
+
+
+def _all_steps() -> Iterator[int]:
+    for stage in STAGES:
+        if stage not in (GATHER, SCATTER):
+            yield step_address(stage, False)
+            if stage.has_lanes_online:
+                yield step_address(stage, True)
+
+
+BUILDERS.append(lambda: list(_all_steps()))

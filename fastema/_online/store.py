@@ -1,0 +1,243 @@
+"""All that a stream keeps of its rows, by slot."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastema._data.arrays import FLOAT64, Array, allocate
+from fastema._data.rows import Rows, bounds_of
+from fastema._data.times import Clock, Times
+from fastema._describe.operators import Operator
+from fastema._engine.carry import Carry
+from fastema._jit.memory import WORD
+from fastema._online import entries, journal, layout
+from fastema._online.keys import ABSENT, LIMIT
+from fastema._online.program import program_for
+from fastema._online.rows import taker
+from fastema._online.transfer import transferrer
+
+_GROWTH = 1.125  # of the slots, when they run out
+_CROWDED = 0.6  # the most of the index that is in use
+
+
+class _Arrays(NamedTuple):
+    """As `layout` lists them. They are replaced together, so an interrupt leaves them in step."""
+
+    code: Array
+    journal: Array
+    records: Array  # (slots, units, words)
+    sizes: Array
+    index: Array  # type: ignore[assignment]
+    codes: Array
+    objects: Array
+
+
+class Store:
+    """The records of an operator over some series, for each key or for one slot with none.
+
+    Call `begin` before anything else, and `open` afterwards. In between it is for one thread, and
+    takes one batch, which `undo` takes back with any keys that were added.
+    """
+
+    def __init__(self, operator: Operator, series: int, clock: Clock | None, keyed: bool) -> None:
+        self.operator, self.clock, self._program = (
+            operator,
+            clock,
+            program_for(operator, series, clock),
+        )
+        self._plan = plan = self._program.plan
+        self._do, self._transfer = entries.entries(), transferrer()
+
+        # The gate's own batch of one row: no slots, then a cell for the tick and for each number.
+        self._log, self._cells = self.new_log(1), np.zeros(1 + plan.inputs + plan.outputs)
+        self._batch = np.r_[0, self._cells.ctypes.data + WORD * np.arange(len(self._cells))]
+        addresses = taker().address, self._log.ctypes.data, self._batch.ctypes.data
+        plain_times, objects = (
+            bool(clock and not clock.seconds),
+            (None, float, np.float64, int, str),
+        )
+        gate = entries.Gate(False, *addresses, keyed, plain_times, *map(id, objects))
+        self._gate = np.array([*gate, *[0] * layout.ARRAYS], np.int64)
+        self._address = self._gate.ctypes.data
+        self._arrays = self._new_arrays(0, np.zeros(journal.JOURNAL_WORDS, np.int64))
+        self.starts: Array | None = None  # of each series, for slots that are added
+
+    def __del__(self) -> None:
+        if hasattr(self, "_arrays") and self._plan.columns:
+            self.begin(self._log)
+            self._do.remove(self._arrays, np.arange(len(self))[::-1].copy(), len(self))
+
+    def __len__(self) -> int:
+        return self._arrays.sizes.item(0)
+
+    # Turns.
+
+    def new_log(self, rows: int) -> Array:
+        """Room to undo a batch. The caller keeps it for as long as it may want that."""
+        return np.empty(rows * self._plan.units * (self._plan.words + 1), np.int64)
+
+    def begin(self, log: Array | None = None) -> int:
+        """Shut the gate, and return the token of a new turn."""
+        return self._do.begin(self._address, self._arrays, log)
+
+    def open(self) -> None:
+        self._do.open(self._address, self._arrays)
+
+    def undo(self, token: int) -> bool:
+        """Take back a turn, if it is the last."""
+        return bool(self._do.undo(self._arrays, token))
+
+    def pusher(self, flags: int) -> Callable[..., object]:
+        """`push(x, time, key, token)`, through the gate. The token's `id` undoes it."""
+        push = functools.partial(self._do.push, self._address, flags)
+        push.keeps = self  # type: ignore[attr-defined]
+        return push
+
+    def extend(self, x: Array, token: object) -> Array | None:
+        """The results of dense float64 rows with no keys or times, if the gate is open."""
+        out = allocate(x.size, FLOAT64, x)
+        return out if self._do.extend(self._address, (None, None, x, out), len(x), token) else None
+
+    def late_rows(self, slots: Array, ticks: Array) -> Array:
+        late = np.empty(len(slots), np.int64)
+        return late[: self._do.find_late(self._arrays, slots, ticks, len(slots), late)]
+
+    def take(
+        self, inputs: Sequence[Array], slots: Array | None, ticks: Array | None
+    ) -> list[Array]:
+        """Each output for matrices of (rows, series). Rows of slot -1 get NaN."""
+        dense = [np.require(matrix, FLOAT64, "CA") for matrix in inputs]
+        outputs = [np.empty(dense[0].shape) for _ in range(self._plan.outputs)]
+        self._do.take(self._address, self._arrays, (slots, ticks, *dense, *outputs), len(dense[0]))
+        if slots is not None and slots.min() < 0:
+            for out in outputs:
+                out[slots < 0] = math.nan
+        return outputs
+
+    # Keys.
+
+    def find(self, keys: Array, plain_only: bool = False) -> tuple[Array, int]:
+        """The slots of some integers or objects, or -1; and how many of them are absent."""
+        kind = entries.PLAIN if plain_only else entries.ANY
+        kind, slots = (
+            kind if keys.dtype == object else entries.INTEGERS,
+            np.empty(len(keys), np.int64),
+        )
+        keys = np.require(keys, keys.dtype if keys.dtype == object else np.int64, "CA")
+        return slots, self._do.find(self._address, self._arrays, keys, kind, slots, len(keys))
+
+    def add(self, keys: Array, shown: Array | None = None) -> Array:
+        """Give distinct new keys their slots. They are integers below `LIMIT`, or objects."""
+        start, stop, plan = len(self), len(self) + len(keys), self._plan
+        if stop > len(self._arrays.codes):
+            self._resize(max(stop, int(start * _GROWTH) + 8))
+        _, _, records, _, _, codes, objects = self._arrays
+        if keys.dtype == object:
+            self._do.encode(self._address, np.ascontiguousarray(keys), codes[start:], len(keys))
+            objects[start:stop, 0], objects[start:stop, 1] = keys, keys if shown is None else shown
+        else:
+            codes[start:stop], objects[start:stop] = keys, None
+        new = np.zeros((1, *records.shape[1:]), np.int64)
+        state = self.operator.initial_state(1, plan.series, self.starts)
+        self._put(new, plan.last, np.full((plan.outputs, 1, plan.series), math.nan))
+        self._put(new, plan.state, state)
+        records[start:stop] = new
+        self._do.enter(self._arrays, stop)
+        return np.arange(start, stop)
+
+    def remove(self, slots: Array) -> None:
+        before, slots = len(self), np.unique(slots[slots != ABSENT])[::-1].copy()
+        self._do.remove(self._arrays, slots, len(slots))
+        self._arrays.objects[len(self) : before] = None
+        if 4 * len(self) < len(self._arrays.codes):
+            self._resize(2 * len(self))
+
+    def keys(self, slots: slice = slice(None)) -> Array:
+        """The keys as they are shown: integers, or else objects."""
+        codes, shown = (
+            self._arrays.codes[: len(self)][slots],
+            self._arrays.objects[: len(self), 1][slots],
+        )
+        integers = np.flatnonzero(codes < LIMIT)
+        bare = integers[np.fromiter((key is None for key in shown[integers]), bool, len(integers))]
+        if len(bare) == len(codes):
+            return codes.copy()
+        shown = shown.copy()
+        shown[bare] = codes[bare]
+        return shown
+
+    def _new_arrays(self, slots: int, journal: Array) -> _Arrays:
+        records = np.empty((slots, self._plan.units, self._plan.words), np.int64)
+        index = np.full(1 << int(slots / _CROWDED + 1).bit_length(), ABSENT, np.int32)
+        sizes, objects = np.array([0, len(index) - 1]), np.empty((slots, 2), object)
+        return _Arrays(
+            self._program.code, journal, records, sizes, index, np.empty(slots, np.int64), objects
+        )
+
+    def _resize(self, slots: int) -> None:
+        old, new, count = self._arrays, self._new_arrays(slots, self._arrays.journal), len(self)
+        for name in "records", "codes", "objects":
+            getattr(new, name)[:count] = getattr(old, name)[:count]
+        self._do.enter(new, count)
+        self._arrays = new
+
+    # What the records hold. Numbers by series have the shape (fields, slots, series).
+
+    def _get(self, start: int, fields: int, slots: slice = slice(None)) -> Array:
+        plan, records = self._plan, self._arrays.records[: len(self)][slots]
+        part = records[..., start : start + fields * plan.lanes].view(FLOAT64)
+        lanes = part.reshape(len(records), plan.units, fields, plan.lanes).transpose(2, 0, 1, 3)
+        return np.array(
+            lanes.reshape(fields, len(records), plan.units * plan.lanes)[..., : plan.series],
+            order="C",
+        )
+
+    def _put(self, records: Array, start: int, values: Array) -> None:
+        plan, (fields, slots, series) = self._plan, values.shape
+        if spare := plan.units * plan.lanes - series:  # those lanes copy the last series
+            values = np.concatenate([values, values[..., -1:].repeat(spare, -1)], -1)
+        lanes = values.reshape(fields, slots, plan.units, plan.lanes).transpose(1, 2, 0, 3)
+        part = records[..., start : start + fields * plan.lanes].view(FLOAT64)
+        part[...] = lanes.reshape(part.shape)
+
+    def last_results(self, slots: slice = slice(None)) -> Array:
+        return self._get(self._plan.last, self._plan.outputs, slots)
+
+    def last_ticks(self) -> Array:
+        ticks = self._arrays.records[: len(self), 0, layout.TICK]
+        return ticks if self.clock and self.clock.whole else ticks.view(FLOAT64)
+
+    def carry(self) -> Carry:
+        """The carry of all slots."""
+        plan, heads = self._plan, self._arrays.records[: len(self), 0]
+        if plan.columns:
+            bounds = bounds_of(heads[:, layout.ROWS] - heads[:, layout.OLDEST])
+        else:  # it keeps no more than the last row's time
+            bounds = np.arange(len(self) + 1) * plan.history
+        inputs = tuple(np.full((1, bounds[-1], plan.series), math.nan) for _ in range(plan.inputs))
+        ticks = (
+            np.empty(bounds[-1], self.last_ticks().dtype)
+            if plan.columns
+            else self.last_ticks().copy()
+        )
+        if plan.columns:
+            self._transfer(self._arrays, bounds, ticks, inputs, False)
+        recent = Rows(inputs, bounds, self.clock and Times(ticks, self.clock))
+        return Carry(self._get(plan.state, len(self.operator.fields)), recent)
+
+    def resume(self, carry: Carry, last_results: Array) -> None:
+        """Give the slots, which are new, a carry and their last results."""
+        plan, records, recent = self._plan, self._arrays.records[: len(self)], carry.recent
+        self._put(records, plan.last, last_results)
+        self._put(records, plan.state, carry.state)
+        records[..., layout.ROWS] = recent.lengths[:, None]
+        ticks = None if recent.times is None else np.ascontiguousarray(recent.times.ticks)
+        if ticks is not None:
+            records[..., layout.TICK] = ticks.view(np.int64)[recent.bounds[1:] - 1, None]
+        if plan.columns:
+            records[..., layout.STALE] = 1
+            inputs = tuple(np.require(x, FLOAT64, "CA") for x in recent.inputs)
+            self._transfer(self._arrays, recent.bounds, ticks, inputs, True)
