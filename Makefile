@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test test-oldest lint docs bench compare asv
+.PHONY: demo test test-oldest lint docs bench compare survey asv
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -34,6 +34,10 @@ bench: $(VENV)/.test
 # Every row beside the peers, written to docs/performance.md; or only some: make compare ROWS=float32
 compare: $(VENV)/.compare
 	$(BIN)/python -m benchmarks.compare '$(value ROWS)' $(ARGS)
+
+# Random calls beside the peers, written to docs/performance.md; or only some: make survey ARGS=averages
+survey: $(VENV)/.compare
+	$(BIN)/python -m benchmarks.survey $(ARGS)
 
 # Any asv command: make asv ARGS="run --bench Windows"
 asv: $(VENV)/.asv

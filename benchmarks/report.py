@@ -163,6 +163,16 @@ def _ratios(plt: Any, rows: list[Row]) -> Any:
     return figure
 
 
+def fill_in(parts: dict[str, Any], docs: Path = DOCS) -> Path:
+    """Put each part between the page's markers of its name. Returns the page."""
+    page = docs / "performance.md"
+    marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+    text = page.read_text("utf-8")
+    text = marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}" if m[2] in parts else m[0], text)
+    page.write_text(text, "utf-8")
+    return page
+
+
 def write(results: list[Any], docs: Path = DOCS) -> list[Path]:
     """Fill in the page between its markers and draw its charts. Returns the files written."""
     import matplotlib.pyplot as plt
@@ -178,10 +188,7 @@ def write(results: list[Any], docs: Path = DOCS) -> list[Path]:
         "start-up": _table(starts),
         "hard cases": hard,
     }
-    page = docs / "performance.md"
-    marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-    text = marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text("utf-8"))
-    page.write_text(text, "utf-8")
+    page = fill_in(parts, docs)
     charts = {docs / "img/performance.png": _headline, docs / "img/performance_ratios.png": _ratios}
     for path, draw in charts.items():
         draw(plt, rows).savefig(path, dpi=110)

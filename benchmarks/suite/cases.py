@@ -100,8 +100,10 @@ for average in "ema", "sma":
 for average in AVERAGES:
     _add("Sweeps", f"{average}, 32 windows, 100,000 points", 3, w.sweep, average)
     _add("Streams", f"{average}, stream of 10,000-row chunks", 0.7, streams.chunk, average)
-    _add("Streams", f"{average}, stream of floats", 1, streams.one_float, average, rival="TA-Lib")
-_add("Streams", "sma, stream of floats, window 100,000", 0.7, streams.long_window)
+    _add(
+        "Streams", f"{average}, stream of 1,000 floats", 1, streams.floats, average, rival="TA-Lib"
+    )
+_add("Streams", "sma, stream of 1,000 floats, window 100,000", 0.7, streams.long_window)
 for keys, held in (100_000, "100,000"), (w.MILLION, "a million"):
     aimed = keys == streams.KEYS or None
     _add(
@@ -192,8 +194,8 @@ GATED = (
     "sma, uneven times",
     "sma, 32 windows, 100,000 points",
     "sma, stream of 10,000-row chunks",
-    "ema, stream of floats",
-    "sma, stream of floats, window 100,000",
+    "ema, stream of 1,000 floats",
+    "sma, stream of 1,000 floats, window 100,000",
     "10,000 single events, 100,000 text keys",
     "a batch of 10,000 events, 100,000 text keys",
     "save and load, 100,000 text keys",

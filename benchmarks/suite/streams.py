@@ -34,27 +34,28 @@ def chunk(average: str) -> Work:
     )
 
 
-def one_float(average: str) -> Work:
-    history, name, value = noise(1000), average.upper(), 101.5
+def _feeding(stream: Any, values: list[float]) -> Call:
+    update = stream.update
+    return reading(lambda: [update(value) for value in values], partial(np.array, dtype=float))
 
-    def fed(stream: Any) -> Call:
-        for earlier in history:
-            stream.update(earlier)
-        return partial(stream.update, value)
 
+def floats(average: str) -> Work:
+    """A thousand, one at a time."""
+    history, name = noise(1000), average.upper()
+    feeding = partial(_feeding, values=history.tolist())
     rivals = {
-        "TA-Lib": lambda ta: partial(getattr(ta.stream, name)(history, WINDOW).update, value),
-        "vector-ta": lambda ta: fed(getattr(ta, f"{name.title()}Stream")(WINDOW)),
-        "ferro-ta": lambda ta: fed(getattr(ta.streaming, f"Streaming{name}")(WINDOW)),
-        "wickra": lambda ta: fed(getattr(ta, name)(WINDOW)),
+        "TA-Lib": lambda ta: feeding(getattr(ta.stream, name)(history, WINDOW)),
+        "vector-ta": lambda ta: feeding(getattr(ta, f"{name.title()}Stream")(WINDOW)),
+        "ferro-ta": lambda ta: feeding(getattr(ta.streaming, f"Streaming{name}")(WINDOW)),
+        "wickra": lambda ta: feeding(getattr(ta, name)(WINDOW)),
     }
-    return Work(partial(_stream(average, history).update, value), rivals)
+    return Work(feeding(_stream(average, history)), rivals)
 
 
 def long_window() -> Work:
     history = np.full(100_000, 101.5)
     long, short = (
-        partial(_stream("sma", history, w).update, 101.5) for w in (len(history), WINDOW)
+        _feeding(_stream("sma", history, w), [101.5] * 1000) for w in (len(history), WINDOW)
     )
     return Work(long, {"fastema at window 20": lambda _: short})
 

@@ -172,6 +172,14 @@ def set_word(e: Emitter, address: int, index: int, value: int) -> None:
     e.ir.store(value, e.ir.gep(e.pointer(address, I64), [index]))
 
 
+@primitive(types.none)
+def fetch(e: Emitter, address: int) -> None:
+    """Start to bring an address into the cache. Any address is safe."""
+    e.call(
+        "llvm.prefetch.p0", ir.VoidType(), e.pointer(address, ir.IntType(8)), I32(0), I32(3), I32(1)
+    )
+
+
 @inline
 def copy_words(source: int, target: int, count: int) -> None:
     """For a few words, which do not overlap."""

@@ -3,11 +3,15 @@
 An object is its address, which is what `id` returns.
 """
 
+import ctypes
+import functools
+from collections.abc import Callable
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.pythonapi import _BoxContext, _UnboxContext
-from numba.extending import NativeValue, box, models, register_model, unbox
+from numba.core.pythonapi import _UnboxContext
+from numba.extending import NativeValue, models, register_model, unbox
 
 from fastema._jit.primitives import I32, I64, Emitter, primitive
 
@@ -15,7 +19,7 @@ _POINTER = cgutils.voidptr_t
 
 
 class _ObjectType(types.Integer):
-    """An argument is a borrowed reference. A result is a new one, or 0 for None."""
+    """An argument that is any object in Python, and a borrowed reference in compiled code."""
 
 
 register_model(_ObjectType)(models.IntegerModel)
@@ -28,16 +32,6 @@ def _unbox(kind: _ObjectType, given: ir.Value, c: _UnboxContext) -> NativeValue:
     return NativeValue(c.builder.ptrtoint(given, I64))
 
 
-@box(_ObjectType)
-def _box(kind: _ObjectType, address: ir.Value, c: _BoxContext) -> ir.Value:
-    b = c.builder
-    is_none = cgutils.is_null(b, address)
-    result = b.select(is_none, c.pyapi.borrow_none(), b.inttoptr(address, c.pyapi.pyobj))
-    with b.if_then(is_none):
-        c.pyapi.incref(result)
-    return result
-
-
 def _call(e: Emitter, name: str, result: ir.Type, item: ir.Value, *more: ir.Value) -> ir.Value:
     return e.call(name, result, e.ir.inttoptr(item, _POINTER), *more)
 
@@ -48,8 +42,10 @@ def _raise_if(e: Emitter, failed: ir.Value) -> None:
         e.context.call_conv.return_exc(e.ir)
 
 
-@primitive(OBJECT)
-def as_result(e: Emitter, item: int) -> int:
+@primitive(types.int64)
+def shared(e: Emitter, item: int) -> int:
+    """A new reference to an object."""
+    _call(e, "Py_IncRef", ir.VoidType(), item)
     return item
 
 
@@ -116,3 +112,29 @@ def new_tuple(e: Emitter, length: int) -> int:
 def set_item(e: Emitter, items: int, index: int, item: int) -> None:
     """Hand a new reference over to a new tuple."""
     _call(e, "PyTuple_SetItem", I32, items, index, e.ir.inttoptr(item, _POINTER))
+
+
+class _Method(ctypes.Structure):
+    """Python's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_FASTCALL = 0x80
+_SIGNATURE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_new_builtin = _SIGNATURE(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+@functools.cache  # it must outlive the functions made of it
+def _method(address: int) -> _Method:
+    return _Method(b"compiled", address, _FASTCALL, None)
+
+
+def builtin(address: int, owner: object) -> Callable[..., object]:
+    """The C function `f(owner, arguments, count)` for Python, which calls it with no tuple made."""
+    return _new_builtin(ctypes.addressof(_method(address)), owner, None)

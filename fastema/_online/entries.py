@@ -18,6 +18,8 @@ from fastema._jit.memory import (
     as_int,
     call,
     copy_words,
+    fetch,
+    floats_at,
     read,
     set_word,
     word,
@@ -25,13 +27,13 @@ from fastema._jit.memory import (
 )
 from fastema._jit.objects import (
     OBJECT,
-    as_result,
     float_of,
     integer_of,
     item_of,
     new_float,
     new_tuple,
     set_item,
+    shared,
     type_of,
 )
 from fastema._jit.primitives import keep_loops
@@ -69,6 +71,8 @@ class Gate(NamedTuple):
 
 
 PREPARED, PEEK = 1, 2  # flags for `push`
+
+_FOUR = types.UniTuple(types.int64, 4)
 
 
 @inline
@@ -110,10 +114,15 @@ def _put_number(gate: Gate, item: int, target: int, whole: bool) -> bool:
 
 
 @inline
+def _is_plain(gate: Gate, key: int) -> bool:
+    return type_of(key) == gate.str_type or type_of(key) == gate.int_type
+
+
+@inline
 def _slot_of(gate: Gate, arrays: int, key: int) -> int:
     if not gate.keyed:
         return 0 if key == gate.none else ABSENT
-    if type_of(key) != gate.str_type and type_of(key) != gate.int_type:
+    if not _is_plain(gate, key):
         return ABSENT
     return keys.find(arrays, keys.code_of(key, gate.int_type), key, True)
 
@@ -137,39 +146,38 @@ def _take(gate: Gate, arrays: int, batch: int, rows: int, slot: int) -> None:
         raise MemoryError
 
 
-def _push(address: int, flags: int, x: int, time: int, key: int, token: int) -> int:
-    """Take one row of one series, and return its result; or None, if it needs Python's help.
+def _push(handle: int, arguments: int, count: int) -> int:
+    """`push(x, time, key, token)` takes one row of one series, and returns its result.
 
-    If it is PREPARED, `x` is a tuple of the inputs, `time` is in ticks, `key` may be of any type that
-    C compares, and the result is a tuple.
+    That is None if it needs Python's help. `handle` is an int: the gate's address plus flags. If
+    the row is PREPARED, `x` is a tuple of the inputs, `time` is in ticks, and the result is a tuple.
     """
-    gate, arrays = read(address, Gate)
-    if not gate.is_open:
-        return as_result(0)
+    flags = integer_of(handle)[0]
+    gate, arrays = read(flags & -WORD, Gate)
+    if not (gate.is_open and count == 4):
+        return shared(gate.none)
+    x, time, key, token = read(arguments, _FOUR)[0]
     plan, batch, prepared = read(word(arrays, CODE), Plan)[0], gate.batch, bool(flags & PREPARED)
-    if not (prepared or plan.inputs == plan.outputs == 1):
-        return as_result(0)
-    slot = _slot_of(gate, arrays, as_int(key))
-    if slot == ABSENT:
-        return as_result(0)
-    if not _put_time(gate, plan, record_of(plan, arrays, slot, 0), as_int(time), prepared):
-        return as_result(0)
+    slot = _slot_of(gate, arrays, key)
+    if slot == ABSENT or not _put_time(
+        gate, plan, record_of(plan, arrays, slot, 0), time, prepared
+    ):
+        return shared(gate.none)
     for k in range(plan.inputs):
-        value = item_of(x, k) if prepared else as_int(x)
-        if not _put_number(gate, value, word(batch, DATA + k), False):
-            return as_result(0)
+        if not _put_number(gate, item_of(x, k) if prepared else x, word(batch, DATA + k), False):
+            return shared(gate.none)
 
-    journal.begin(word(arrays, JOURNAL), as_int(token), gate.log, keys.count(arrays))
-    _take(gate, arrays, batch, 1, slot)
-    if flags & PEEK:
+    journal.begin(word(arrays, JOURNAL), token, gate.log, keys.count(arrays))
+    taken = call(gate.take, arrays, batch, 1, slot)
+    if flags & PEEK or not taken:
         journal.undo(plan, word(arrays, JOURNAL))
-    results = word(batch, DATA + plan.inputs)
-    if not prepared:
-        return as_result(new_float(read(results, types.float64)[0]))
+    results = floats_at(word(batch, DATA + plan.inputs), plan.outputs)
+    if not (prepared and taken):
+        return new_float(results[0]) if taken else shared(gate.none)
     items = new_tuple(plan.outputs)
     for k in range(plan.outputs):
-        set_item(items, k, new_float(read(results + k * WORD, types.float64)[0]))
-    return as_result(items)
+        set_item(items, k, new_float(results[k]))
+    return items
 
 
 def _extend(address: int, batch: int, rows: int, token: int) -> bool:
@@ -211,6 +219,7 @@ def _find_late(arrays: int, slots: int, ticks: int, rows: int, late: int) -> int
     plan, found = read(word(arrays, CODE), Plan)[0], 0
     for row in range(rows):
         slot = word(slots, row)
+        fetch(record_of(plan, as_int(arrays), word(slots, min(row + 2 * _AHEAD, rows - 1)), 0))
         record = record_of(plan, as_int(arrays), slot, 0)
         if slot >= 0 and _is_late(plan, record, as_int(ticks) + row * WORD):
             set_word(late, found, row)
@@ -218,35 +227,40 @@ def _find_late(arrays: int, slots: int, ticks: int, rows: int, late: int) -> int
     return found
 
 
-def _find(address: int, arrays: int, given: int, kind: int, slots: int, rows: int) -> int:
-    """Write the slots of some keys, and return how many are absent.
+INTEGERS, PLAIN, ANY = range(3)
+_AHEAD = 8  # rows
+_NO_CODE = -(2**63)
 
-    They are INTEGERS, or ANY objects, or objects of which only PLAIN ones are looked up.
-    """
-    gate, absent = read(address, Gate)[0], 0
+
+def _encode(address: int, given: int, kind: int, codes: int, rows: int) -> None:
+    """Write the codes of INTEGERS, or of ANY objects, or of those objects that are PLAIN."""
+    gate = read(address, Gate)[0]
     for row in range(rows):
         key = word(given, row)
         if kind == INTEGERS:
-            slot = keys.find(as_int(arrays), key, 0, False) if key < keys.LIMIT else ABSENT
-        elif kind == PLAIN:
-            slot = _slot_of(gate, as_int(arrays), key)
-        else:
-            slot = keys.find(as_int(arrays), keys.code_of(key, gate.int_type), key, False)
-        set_word(slots, row, slot)
+            set_word(codes, row, key if -keys.LIMIT <= key < keys.LIMIT else _NO_CODE)
+            continue
+        fetch(word(given, min(row + 2 * _AHEAD, rows - 1)) + WORD)
+        wanted = kind == ANY or _is_plain(gate, key)
+        set_word(codes, row, keys.code_of(key, gate.int_type) if wanted else _NO_CODE)
+
+
+def _find(arrays: int, given: int, codes: int, rows: int) -> int:
+    """Put the slots of some keys in place of their codes, and return how many are absent."""
+    absent = 0
+    for row in range(rows):
+        if row + 2 * _AHEAD < rows:
+            keys.look_ahead(
+                as_int(arrays), word(codes, row + 2 * _AHEAD), word(codes, row + _AHEAD)
+            )
+        slot = keys.find(as_int(arrays), word(codes, row), word(given, row), False)
+        set_word(codes, row, slot)
         absent += slot == ABSENT
     return absent
 
 
-INTEGERS, PLAIN, ANY = range(3)
-
-
-def _encode(address: int, objects: int, codes: int, rows: int) -> None:
-    for row in range(rows):
-        set_word(codes, row, keys.code_of(word(objects, row), read(address, Gate)[0].int_type))
-
-
-def _enter(arrays: int, stop: int) -> None:
-    keys.enter(as_int(arrays), stop)
+def _enter(arrays: int, stop: int) -> bool:
+    return keys.enter(as_int(arrays), stop)
 
 
 def _remove(arrays: int, slots: int, rows: int) -> None:
@@ -257,7 +271,7 @@ def _remove(arrays: int, slots: int, rows: int) -> None:
 
 
 class Entries(NamedTuple):
-    push: Callable[..., object]
+    push: int  # the address of a C function for `builtin`
     extend: Callable[..., object]
     open: Callable[..., object]
     begin: Callable[..., int]
@@ -277,15 +291,15 @@ def entries() -> Entries:
 
     number = types.int64
     return Entries(
-        push=entry(_push, number, number, *[OBJECT] * 4),
+        push=build(_push, *[number] * 3, no_cfunc_wrapper=False, nogil=False, _nrt=False).address,
         extend=entry(_extend, number, ADDRESSES, number, OBJECT),
         open=entry(_open, number, ADDRESSES),
         begin=entry(_begin, number, ADDRESSES, ADDRESS),
         take=entry(_take_batch, number, ADDRESSES, ADDRESSES, number),
         undo=entry(_undo, ADDRESSES, number),
         find_late=entry(_find_late, ADDRESSES, ADDRESS, ADDRESS, number, ADDRESS),
-        find=entry(_find, number, ADDRESSES, ADDRESS, number, ADDRESS, number),
-        encode=entry(_encode, number, ADDRESS, ADDRESS, number),
+        find=entry(_find, ADDRESSES, ADDRESS, ADDRESS, number),
+        encode=entry(_encode, number, ADDRESS, number, ADDRESS, number),
         enter=entry(_enter, ADDRESSES, number),
         remove=entry(_remove, ADDRESSES, ADDRESS, number),
     )

@@ -6,7 +6,7 @@ old one is *retired*: it is freed when the next turn begins.
 """
 
 from fastema._jit.compile import inline
-from fastema._jit.memory import WORD, allocate, copy_words, free, set_word, word
+from fastema._jit.memory import WORD, allocate, copy_words, free, set_word, word, write
 from fastema._jit.primitives import out_of_line
 from fastema._online.layout import (
     KEPT,
@@ -31,7 +31,7 @@ RETIRED = 4  # the first of a linked list of rings
 KEYS = 5  # their number before the turn
 JOURNAL_WORDS = 6
 
-_LINK = 8 * WORD  # bytes before a ring, for that list
+_LINK = 2 * WORD  # bytes before a ring: its allocation's address, and the next in that list
 _NOTHING_KEPT = 2**62
 _LEAST_ROOM = 8
 
@@ -39,7 +39,7 @@ _LEAST_ROOM = 8
 @inline
 def free_ring(ring: int) -> None:
     if ring:
-        free(ring - _LINK)
+        free(word(ring, -2))
 
 
 @inline
@@ -50,8 +50,7 @@ def begin(journal: int, token: int, log: int, keys: int) -> None:
         ring, done = word(ring, -1), ring
         free_ring(done)
     set_word(journal, NUMBER, word(journal, NUMBER) + 1)
-    for place, value in (TOKEN, token), (LOG, log), (LOG_END, log), (RETIRED, 0), (KEYS, keys):
-        set_word(journal, place, value)
+    write(journal + TOKEN * WORD, (token, log, log, 0, keys))  # up to KEYS
 
 
 @inline
@@ -88,10 +87,13 @@ def new_ring(plan: Plan, rows: int) -> tuple[int, int]:
     room = _LEAST_ROOM
     while room < rows + rows // 4:
         room *= 2
-    memory = allocate(_LINK + plan.columns * room * plan.lanes * WORD)
+    row_bytes = plan.lanes * WORD  # and its alignment
+    memory = allocate(_LINK + (plan.columns * room + 1) * row_bytes)
     if not memory:
         raise MemoryError
-    return memory + _LINK, room
+    ring = (memory + _LINK + row_bytes - 1) & -row_bytes
+    set_word(ring, -2, memory)
+    return ring, room
 
 
 @inline

@@ -7,7 +7,7 @@ of the integers' range. So integer keys need no Python object.
 import numpy as np
 
 from fastema._jit.compile import inline
-from fastema._jit.memory import WORD, copy_words, set_word, small_integers_at, word
+from fastema._jit.memory import WORD, copy_words, fetch, set_word, small_integers_at, word
 from fastema._jit.objects import are_equal, hash_of, integer_of, type_of
 from fastema._online.journal import free_ring
 from fastema._online.layout import CODES, INDEX, OBJECTS, RING, SIZES, Plan, record_of
@@ -25,7 +25,9 @@ def count(arrays: int) -> int:
 
 @inline
 def _home(code: int, mask: int) -> int:
-    return np.int64(np.uint64(code) * _MIXER >> np.uint64(32)) & mask  # type: ignore[return-value]
+    """Fibonacci hashing: the product's top bits, which spread consecutive integers evenly."""
+    top = np.int64(np.uint64(code) * _MIXER >> np.uint64(33))
+    return top * (mask + 1) >> 31  # type: ignore[return-value]
 
 
 @inline
@@ -62,11 +64,21 @@ def find(arrays: int, code: int, key: int, same_type: bool) -> int:
 
 
 @inline
-def _place_of(arrays: int, slot: int, wanted: int) -> int:
-    """The first place with the `wanted` entry, on the way from a slot's home."""
+def look_ahead(arrays: int, far: int, near: int) -> None:
+    """Start to fetch the index entry for one code, and the slot for one whose entry has arrived."""
+    mask = word(word(arrays, SIZES), 1)
+    fetch(word(arrays, INDEX) + 4 * _home(far, mask))
+    slot = _entry(arrays, _home(near, mask))
+    fetch(word(arrays, CODES) + slot * WORD)
+    if near >= LIMIT:
+        fetch(word(arrays, OBJECTS) + 2 * slot * WORD)
+
+
+@inline
+def _place_of(arrays: int, slot: int) -> int:
     mask = word(word(arrays, SIZES), 1)
     place = _home(word(word(arrays, CODES), slot), mask)
-    while _entry(arrays, place) != wanted:
+    while _entry(arrays, place) != slot:
         place = (place + 1) & mask
     return place
 
@@ -77,11 +89,18 @@ def _point(arrays: int, place: int, slot: int) -> None:
 
 
 @inline
-def enter(arrays: int, stop: int) -> None:
-    """Add the slots up to `stop`, whose codes are in place."""
+def enter(arrays: int, stop: int) -> bool:
+    """Add the slots up to `stop`, whose codes are in place. Return whether any codes are equal."""
+    mask, codes, repeats = word(word(arrays, SIZES), 1), word(arrays, CODES), False
     for slot in range(count(arrays), stop):
-        _point(arrays, _place_of(arrays, slot, ABSENT), slot)
+        fetch(word(arrays, INDEX) + 4 * _home(word(codes, min(slot + 16, stop - 1)), mask))
+        place = _home(word(codes, slot), mask)
+        while _entry(arrays, place) != ABSENT:
+            repeats |= word(codes, _entry(arrays, place)) == word(codes, slot)
+            place = (place + 1) & mask
+        _point(arrays, place, slot)
     set_word(word(arrays, SIZES), 0, stop)
+    return repeats
 
 
 @inline
@@ -90,7 +109,7 @@ def remove(plan: Plan, arrays: int, slot: int) -> None:
     mask, codes, last = word(word(arrays, SIZES), 1), word(arrays, CODES), count(arrays) - 1
 
     # Later entries of the same cluster move back, so that no search stops early at the hole.
-    hole = _place_of(arrays, slot, slot)
+    hole = _place_of(arrays, slot)
     place = (hole + 1) & mask
     while _entry(arrays, place) != ABSENT:
         other = _entry(arrays, place)
@@ -103,7 +122,7 @@ def remove(plan: Plan, arrays: int, slot: int) -> None:
     for unit in range(plan.units if plan.columns else 0):
         free_ring(word(record_of(plan, arrays, slot, unit), RING))
     if slot < last:
-        _point(arrays, _place_of(arrays, last, last), slot)
+        _point(arrays, _place_of(arrays, last), slot)
         set_word(codes, slot, word(codes, last))
         records = record_of(plan, arrays, last, 0), record_of(plan, arrays, slot, 0)
         copy_words(*records, plan.units * plan.words)

@@ -41,8 +41,8 @@ UNTIMED, WHOLE_TICKS, FLOAT_TICKS = range(3)
 class Plan(NamedTuple):
     """The head of the code. The `Place` of each output follows, then each `Step`."""
 
-    series: int
     lanes: int
+    series: int
     units: int  # records in a slot
     words: int  # in a record
     last: int  # the word of a record at which its last results start
@@ -55,6 +55,8 @@ class Plan(NamedTuple):
     history: int  # the rows before its own that a result reads, whatever their times
     skips_gaps: int  # then the column after the input has its values present
     columns: int  # of a ring, or 0
+    stack: int  # the first of those that a step has as scratch space, or 0
+    stack_width: int
     cells: int  # an address
     run: int  # the address of the engine's code for a run of one key's rows, or 0
     shortest_run: int  # that is worth it

@@ -77,7 +77,7 @@ def program_for(operator: Operator, series: int, clock: Clock | None) -> Program
     state = field = last + len(operator.outputs) * lanes
     end = state + len(operator.fields) * lanes
 
-    steps, alive = [], list[object]([operator])
+    steps, alive, stack = [], list[object]([operator]), (0, 0)
     for node in operator.nodes:
         stage, settings = node.stage, words(node.settings, node.stage.settings or float)
         operands = [places.times, *map(places.signal, node.inputs)]
@@ -92,6 +92,7 @@ def program_for(operator: Operator, series: int, clock: Clock | None) -> Program
             size=STEP_BYTES + len(operands) * PLACE_BYTES,
         )
         steps += [step, *operands]
+        stack = (step.scratch, stage.scratch) if stage.online else stack
         alive.append(settings)
         field += len(stage.fields) * lanes
         end += MEMO_HEAD + stage.scratch * lanes if stage.online else 0
@@ -119,6 +120,8 @@ def program_for(operator: Operator, series: int, clock: Clock | None) -> Program
         history=operator.history.rows,
         skips_gaps=operator.skips_gaps,
         columns=places.counts[True],
+        stack=stack[0],
+        stack_width=stack[1],
         cells=cells.ctypes.data,
         run=run[0].ctypes.data if run else 0,
         shortest_run=2 * operator.history.rows + _SHORTEST_RUN if run else ENDLESS,

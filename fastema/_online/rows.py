@@ -11,6 +11,7 @@ from fastema._jit.memory import (
     allocate,
     call,
     copy_words,
+    fetch,
     free,
     read,
     set_word,
@@ -37,6 +38,7 @@ from fastema._online.layout import (
     record_of,
     ring_of,
 )
+from fastema._simd.vectors import LANES
 
 # The words of a batch. The addresses of its inputs follow, then those of its outputs, which are all
 # float64 matrices of (rows, series) in C order.
@@ -44,11 +46,19 @@ SLOTS = 0  # for each row, or -1 to leave it out. With no address, all have the 
 TICKS = 1
 DATA = 2
 
+_AHEAD = 8  # rows
+
+
+@inline
+def _width(plan: Plan, first: int) -> int:
+    """The series of the record that starts with this one."""
+    return 1 if plan.lanes == 1 else min(plan.lanes, plan.series - first)
+
 
 @inline
 def append(plan: Plan, journal: int, record: int, batch: int, row: int, first: int) -> None:
     """Put a row of a batch in the ring, for the series from `first` on."""
-    number, width = word(record, ROWS), min(plan.lanes, plan.series - first)
+    number, width = word(record, ROWS), _width(plan, first)
     if plan.columns:
         make_room(plan, journal, record)
     ring = ring_of(plan, record)
@@ -68,9 +78,10 @@ def append(plan: Plan, journal: int, record: int, batch: int, row: int, first: i
 
 
 @inline
-def _rebuild(plan: Plan, code: int, record: int, row: int) -> None:
+def _rebuild(code: int, record: int, row: int) -> None:
     """Compute again what the steps keep of the rows before this one."""
     out_of_line()
+    plan = read(code, Plan)[0]
     address, start = code + PLAN_BYTES + plan.outputs * PLACE_BYTES, word(record, OLDEST)
     for _ in range(plan.steps):
         step = read(address, Step)[0]
@@ -98,7 +109,7 @@ def _compute(plan: Plan, code: int, record: int) -> None:
         write(cell(plan, ring, 1, row), value)
         set_word(record, PACKED, row + 1)
     if plan.columns and word(record, STALE):
-        _rebuild(plan, code, record, row)
+        _rebuild(code, record, row)
 
     address = code + PLAN_BYTES + plan.outputs * PLACE_BYTES
     for _ in range(plan.steps):
@@ -125,10 +136,11 @@ def _result(plan: Plan, batch: int, output: int, row: int, first: int) -> int:
 
 @inline
 def _take_run(
-    plan: Plan, journal: int, record: int, batch: int, start: int, stop: int, first: int
+    code: int, journal: int, record: int, batch: int, start: int, stop: int, first: int
 ) -> None:
     """Take rows whose history is in the batch itself, with the kernels that functions use."""
     out_of_line()
+    plan = read(code, Plan)[0]
     run, steps = read(plan.run, blocks.Plan)
     arrays, origin = plan.inputs + plan.outputs, start - plan.history
     size = blocks.workspace(run, stop - origin, 1).end
@@ -138,7 +150,7 @@ def _take_run(
     set_word(memory, blocks.TICKS, word(batch, TICKS))
     copy_words(batch + DATA * WORD, memory + blocks.ARRAYS * WORD, arrays)
     space = blocks.workspace(run, stop - origin, memory + (blocks.ARRAYS + arrays) * WORD)
-    width = min(plan.lanes, plan.series - first)
+    width = _width(plan, first)
     bundle = blocks.Bundle(
         outer=0,
         inner=first,
@@ -166,41 +178,75 @@ def _take_run(
 
 
 @inline
-def _run_end(plan: Plan, slots: int, start: int, rows: int) -> int:
+def _run_end(slots: int, start: int, rows: int) -> int:
     """The end of the rows from `start` on that have its slot."""
-    stop = start + 1 if slots else rows
+    stop = start + 1
     while stop < rows and word(slots, stop) == word(slots, start):
         stop += 1
     return stop
 
 
-def _take(arrays: int, batch: int, rows: int, only_slot: int) -> int:
-    keep_loops()
+@inline
+def _fetch_ring(plan: Plan, record: int) -> None:
+    """Start to fetch where the next row goes, and the top of a window's stack."""
+    ring = ring_of(plan, record)
+    fetch(cell(plan, ring, first_input(plan), word(record, ROWS)))
+    top = (word(record, OLDEST) & (ring[1] - 1)) * plan.stack_width * plan.lanes * WORD
+    for k in range(plan.stack_width if plan.lanes > 1 else 1):
+        fetch(cell(plan, ring, plan.stack, 0) + top + k * plan.lanes * WORD)
+
+
+@inline
+def _look_ahead(plan: Plan, arrays: int, slots: int, row: int, rows: int) -> None:
+    """Start to fetch the records of later rows, and the rings of those that have arrived."""
+    if row + 2 * _AHEAD >= rows:
+        return
+    record = record_of(plan, arrays, word(slots, row + 2 * _AHEAD), 0)
+    fetch(record)
+    fetch(record + plan.words // 2 * WORD)
+    fetch(record + (plan.words - 1) * WORD)
+    if plan.columns and word(slots, row + _AHEAD) >= 0:
+        _fetch_ring(plan, record_of(plan, arrays, word(slots, row + _AHEAD), 0))
+
+
+@inline
+def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> None:
     code, journal, slots = word(arrays, CODE), word(arrays, JOURNAL), word(batch, SLOTS)
-    plan, start = read(code, Plan)[0], 0
+    start = 0
     while start < rows:
-        slot, stop = word(slots, start) if slots else only_slot, _run_end(plan, slots, start, rows)
+        slot, stop = only_slot, rows
+        if slots:
+            _look_ahead(plan, arrays, slots, start, rows)
+            slot, stop = word(slots, start), _run_end(slots, start, rows)
         singly = stop if stop - start < plan.shortest_run else start + plan.history
         for unit in range(plan.units if slot >= 0 else 0):
             record, first = record_of(plan, arrays, slot, unit), unit * plan.lanes
+            if plan.columns and unit + _AHEAD < plan.units:
+                _fetch_ring(plan, record_of(plan, arrays, slot, unit + _AHEAD))
             note(plan, journal, record)
             for row in range(start, singly):
                 append(plan, journal, record, batch, row, first)
                 _compute(plan, code, record)
                 for k in range(plan.outputs):
                     last = record + (plan.last + k * plan.lanes) * WORD
-                    width = min(plan.lanes, plan.series - first)
-                    copy_words(last, _result(plan, batch, k, row, first), width)
+                    copy_words(last, _result(plan, batch, k, row, first), _width(plan, first))
             if singly < stop:
-                _take_run(plan, journal, record, batch, singly, stop, first)
+                _take_run(code, journal, record, batch, singly, stop, first)
         start = stop
-    return 1
 
 
-@builder()
-def taker() -> Compiled:
+@builder((1,), (LANES,))
+def taker(lanes: int) -> Compiled:
     """Compile the C function `take(arrays, batch, rows, only_slot)`, which gives 0 if memory ran out.
 
     The turn must have begun, with a log that has room for each record that each row changes.
     """
-    return build(_take, *[types.int64] * 4, no_cfunc_wrapper=False, nogil=False, _nrt=False)
+
+    def take(arrays: int, batch: int, rows: int, only_slot: int) -> int:
+        keep_loops()
+        plan = read(word(arrays, CODE), Plan)[0]
+        _take(Plan(lanes, *plan[1:]), arrays, batch, rows, only_slot)  # so that it is a constant
+        return 1
+
+    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
+    return build(take, *[types.int64] * 4, variant=lanes, **options)

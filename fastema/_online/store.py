@@ -1,6 +1,5 @@
 """All that a stream keeps of its rows, by slot."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from fastema._data.times import Clock, Times
 from fastema._describe.operators import Operator
 from fastema._engine.carry import Carry
 from fastema._jit.memory import WORD
+from fastema._jit.objects import builtin
 from fastema._online import entries, journal, layout
 from fastema._online.keys import ABSENT, LIMIT
 from fastema._online.program import program_for
@@ -35,6 +35,12 @@ class _Arrays(NamedTuple):
     objects: Array
 
 
+class _Handle(int):
+    """An address, which keeps what lies there alive."""
+
+    store: "Store"
+
+
 class Store:
     """The records of an operator over some series, for each key or for one slot with none.
 
@@ -54,7 +60,7 @@ class Store:
         # The gate's own batch of one row: no slots, then a cell for the tick and for each number.
         self._log, self._cells = self.new_log(1), np.zeros(1 + plan.inputs + plan.outputs)
         self._batch = np.r_[0, self._cells.ctypes.data + WORD * np.arange(len(self._cells))]
-        addresses = taker().address, self._log.ctypes.data, self._batch.ctypes.data
+        addresses = taker(plan.lanes).address, self._log.ctypes.data, self._batch.ctypes.data
         plain_times, objects = (
             bool(clock and not clock.seconds),
             (None, float, np.float64, int, str),
@@ -92,9 +98,9 @@ class Store:
 
     def pusher(self, flags: int) -> Callable[..., object]:
         """`push(x, time, key, token)`, through the gate. The token's `id` undoes it."""
-        push = functools.partial(self._do.push, self._address, flags)
-        push.keeps = self  # type: ignore[attr-defined]
-        return push
+        handle = _Handle(self._address + flags)
+        handle.store = self
+        return builtin(self._do.push, handle)
 
     def extend(self, x: Array, token: object) -> Array | None:
         """The results of dense float64 rows with no keys or times, if the gate is open."""
@@ -121,13 +127,20 @@ class Store:
 
     def find(self, keys: Array, plain_only: bool = False) -> tuple[Array, int]:
         """The slots of some integers or objects, or -1; and how many of them are absent."""
-        kind = entries.PLAIN if plain_only else entries.ANY
-        kind, slots = (
+        keys = np.require(keys, object if keys.dtype == object else np.int64, "CA")
+        slots = self._codes(keys, entries.PLAIN if plain_only else entries.ANY)
+        return slots, self._do.find(self._arrays, keys, slots, len(keys))
+
+    def _codes(self, keys: Array, kind: int) -> Array:
+        codes = np.empty(len(keys), np.int64)
+        self._do.encode(
+            self._address,
+            keys,
             kind if keys.dtype == object else entries.INTEGERS,
-            np.empty(len(keys), np.int64),
+            codes,
+            len(keys),
         )
-        keys = np.require(keys, keys.dtype if keys.dtype == object else np.int64, "CA")
-        return slots, self._do.find(self._address, self._arrays, keys, kind, slots, len(keys))
+        return codes
 
     def add(self, keys: Array, shown: Array | None = None) -> Array:
         """Give distinct new keys their slots. They are integers below `LIMIT`, or objects."""
@@ -136,7 +149,7 @@ class Store:
             self._resize(max(stop, int(start * _GROWTH) + 8))
         _, _, records, _, _, codes, objects = self._arrays
         if keys.dtype == object:
-            self._do.encode(self._address, np.ascontiguousarray(keys), codes[start:], len(keys))
+            codes[start:stop] = self._codes(np.ascontiguousarray(keys), entries.ANY)
             objects[start:stop, 0], objects[start:stop, 1] = keys, keys if shown is None else shown
         else:
             codes[start:stop], objects[start:stop] = keys, None
@@ -145,8 +158,10 @@ class Store:
         self._put(new, plan.last, np.full((plan.outputs, 1, plan.series), math.nan))
         self._put(new, plan.state, state)
         records[start:stop] = new
-        self._do.enter(self._arrays, stop)
-        return np.arange(start, stop)
+        slots = np.arange(start, stop)
+        if self._do.enter(self._arrays, stop) and (self.find(keys)[0] != slots).any():
+            raise ValueError("two of its keys are equal")
+        return slots
 
     def remove(self, slots: Array) -> None:
         before, slots = len(self), np.unique(slots[slots != ABSENT])[::-1].copy()

@@ -52,30 +52,26 @@ class _Shortcuts(NamedTuple):
     extend: Callable[[Array, object], Array | None] = _shut
 
     @classmethod
-    def of(cls, past: Past, axis: object) -> "_Shortcuts":
-        store, shortcuts = past.store, cls()
-        if not past.shape:
-            shortcuts = cls(*map(store.pusher, (0, PREPARED, PREPARED | PEEK)))
-        plain = (
-            store.operator.inputs == len(store.operator.outputs) == 1 and not store.operator.names
+    def of(cls, past: Past | None, axis: object) -> "_Shortcuts":
+        if past is None:
+            return cls()
+        store, operator = past.store, past.store.operator
+        plain = operator.inputs == len(operator.outputs) == 1 and not operator.names
+        push, *prepared = (
+            _shut if past.shape else store.pusher(f) for f in (0, PREPARED, PREPARED | PEEK)
         )
-        if store.operator.names:
-            shortcuts = shortcuts._replace(push=_shut)
-        if plain and axis == 0 and not (past.keyed or store.clock):
-            return shortcuts._replace(extend=store.extend)
-        return shortcuts
+        extends = plain and axis == 0 and not (past.keyed or store.clock)
+        return cls(push if plain else _shut, *prepared, store.extend if extends else _shut)
 
 
 class _Turn:
     """What it takes to undo an update that went by way of the lock."""
 
-    __slots__ = ("before", "log", "store", "token")
-
-    def __init__(self) -> None:
-        self.before: dict[str, object] | None = None  # the stream's attributes
-        self.store: Store | None = None
-        self.log: Array | None = None
-        self.token = 0
+    is_locked = False
+    before: tuple[Past | None, object, int, _Shortcuts]  # the stream's attributes
+    store: Store | None = None
+    log: Array
+    token: int
 
 
 class Stream:
@@ -125,6 +121,7 @@ class Stream:
         usual = definition.usual(**given)
         settings = {k: self._plain(k, usual.get(k) if v is None else v) for k, v in given.items()}
         self._settings = {"average": definition.name} | settings
+        self._is_simple = not (definition.outputs or definition.stacks)
         self._lock = threading.RLock()
         self._adopt(None, None, 0)
 
@@ -141,7 +138,8 @@ class Stream:
 
     def _adopt(self, past: Past | None, last: Iterable[Array] | None, skipped: int) -> None:
         """`last` has the last row of each output."""
-        shortcuts = _Shortcuts.of(past, self._axis) if past else _Shortcuts()
+        is_same = past and self._past and past.store is self._past.store
+        shortcuts = self._shortcuts if is_same else _Shortcuts.of(past, self._axis)
         value = None if past is None or last is None else self._result(last)
         if past:
             past.store.open()
@@ -175,10 +173,10 @@ class Stream:
     def update(self, x: list | tuple, **columns: object) -> NDArray[np.floating]: ...
     @overload
     def update(self, x: Container, **columns: object) -> Container: ...
-    def update(
-        self, x: object, *, times: object = None, by: object = None, **further: object
-    ) -> object:
+    def update(self, x: object, times: object = None, by: object = None) -> object:  # type: ignore[misc]
         """Take in more rows, and return their results. If this raises, nothing has changed.
+
+        An operator's further inputs go by name: `y`, `volume`, `high` or `low`.
 
         Parameters
         ----------
@@ -189,8 +187,6 @@ class Stream:
             Each row's time.
         by : key, array-like, column name or list of names, optional
             Each row's key, or one for all rows. Keys may be new.
-        **further
-            The operator's other inputs: `y`, `volume`, `high` or `low`.
 
         Returns
         -------
@@ -198,23 +194,47 @@ class Stream:
         """
         # Ctrl-C may strike after any call, so the outermost frame must be the one to undo. The last
         # value is the token for that: each update makes a new one, so no two in a row share it.
-        before, turn = self._value, None
+        before, push, turn = self._value, self._push, None
         try:
-            value = None if further else self._push(x, times, by, before)
-            if value is not None:
+            if (value := push(x, times, by, before)) is not None:
                 self._value = value
                 return value
-            value = self._by_shortcut(x, times, by, further, before)
-            if value is not None:
-                return value
             turn = _Turn()
-            return self._by_lock(turn, x, {"times": times, "by": by, **further})
+            return self._update(turn, x, times, by, {}, before)
         except BaseException:
-            if turn is not None:
-                self._undo(turn)
-            elif self._past and self._past.store.undo(id(before)):
-                self._value = before
+            self._take_back(turn, before)
             raise
+
+    def _update_with(
+        self, x: object, times: object = None, by: object = None, **further: object
+    ) -> object:
+        """`update`, with further inputs by name. Taking any keyword would slow the other."""
+        before, turn = self._value, _Turn()
+        try:
+            return self._update(turn, x, times, by, further, before)
+        except BaseException:
+            self._take_back(turn, before)
+            raise
+
+    def _update(
+        self,
+        turn: _Turn,
+        x: object,
+        times: object,
+        by: object,
+        further: dict[str, object],
+        token: object,
+    ) -> object:
+        if (value := self._by_shortcut(x, times, by, further, token)) is not None:
+            return value
+        turn.is_locked = True
+        return self._by_lock(turn, x, {"times": times, "by": by, **further})
+
+    def _take_back(self, turn: _Turn | None, before: object) -> None:
+        if turn is not None and turn.is_locked:
+            self._undo(turn)
+        elif self._past and self._past.store.undo(id(before)):
+            self._value = before
 
     def peek(
         self, x: object, *, times: object = None, by: object = None, **further: object
@@ -228,10 +248,6 @@ class Stream:
                 return self._by_lock(turn, x, {"times": times, "by": by, **further})
             finally:
                 self._undo(turn)
-
-    @functools.cached_property
-    def _is_simple(self) -> bool:
-        return not (self._definition.outputs or self._definition.stacks)
 
     def _one_row(
         self,
@@ -295,7 +311,8 @@ class Stream:
     def _undo(self, turn: _Turn) -> None:
         with self._lock:
             if turn.store is not None and turn.store.undo(turn.token):
-                vars(self).update(turn.before or {})
+                self._past, self._value, self._skipped, self._shortcuts = turn.before
+                self._push = self._shortcuts.push
                 if self._past:
                     self._past.store.open()
 
@@ -325,7 +342,7 @@ class Stream:
         store = past.store
         log = store.new_log(rows if past.keyed or times else 1)
         turn.token, turn.log = store.begin(log), log
-        turn.store, turn.before = store, vars(self).copy()
+        turn.before, turn.store = (self._past, self._value, self._skipped, self._shortcuts), store
         if starts is not None:  # those with no labels go by the first update's positions
             store.starts = starts.ravel()[slice(None) if aligned is request else order]
         slots = slots_of(store, update.by) if past.keyed else None

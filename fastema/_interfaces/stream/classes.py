@@ -37,6 +37,8 @@ def stream_class(name: str) -> type[Stream]:
         "_definition": definition,
         "_defaults": lacking,
     }
+    if further:
+        attributes["update"] = Stream._update_with
     return type(name.upper(), (Stream,), attributes)
 
 

@@ -56,7 +56,7 @@ def identities(labels: Array) -> tuple[Array, Array | None]:
         return labels, None
     listed = Keys(np.empty(0), labels).listed()
     if set(map(type, listed)) <= _PLAIN:
-        return objects(listed, len(listed)), None
+        return labels if labels.dtype == object else objects(listed, len(listed)), None
     as_shown = objects(map(shown, listed), len(listed))
     return objects(map(compared, as_shown), len(listed)), as_shown
 

@@ -49,10 +49,7 @@ def filled_store(request: Request, contents: Contents, clock: Clock | None, keye
     """A new store with these contents, whose times are counted anew on this clock."""
     keys, (state, recent), last = contents
     store = new_store(request, last.shape[-1], clock, keyed)
-    compared, shown = identities(keys)
-    store.add(compared, shown)
-    if (store.find(compared)[0] != np.arange(len(keys))).any():
-        raise ValueError("two of its keys are equal")
+    store.add(*identities(keys))
     if clock and recent.times:
         recent = recent._replace(times=recounted(recent.times, clock))
     store.resume(Carry(state, recent), last)
