@@ -19,7 +19,7 @@ import numpy as np
 
 from fastema import _checks
 
-_WAVE = 256  # tasks between two chances for Ctrl-C
+WAVE = 256  # tasks between two chances for Ctrl-C
 
 
 class _Invitation(NamedTuple):
@@ -84,8 +84,8 @@ def share(work: Callable[..., object], tasks: int, *args: object, first: int = 0
 
     `work` is a kernel that loops over `claim(counter)`.
     """
-    for start in range(first, first + tasks, _WAVE):
-        stop = min(start + _WAVE, first + tasks)
+    for start in range(first, first + tasks, WAVE):
+        stop = min(start + WAVE, first + tasks)
         _together(functools.partial(work, np.array((start, stop)), *args), stop - start)
 
 
@@ -109,8 +109,21 @@ def each(function: Callable[[int], object], tasks: int) -> None:
     _together(work, tasks)
 
 
+def helpers_for(tasks: int) -> int:
+    """How many threads may join the caller."""
+    return 0 if _alone.get() else min(tasks, _count) - 1
+
+
+def dispatch(work: Callable[[], object], copies: int, helpers: int) -> None:
+    """Have some of that many helpers call a function, less any that are already on their way."""
+    if helpers > len(_helpers):
+        _hire(helpers)
+    for _ in range(copies - _invitations.qsize()):
+        _invitations.put(_Invitation(threading.Lock(), [work], []))
+
+
 def _together(work: Callable[[], object], most: int) -> None:
-    wanted = 0 if _alone.get() else min(most, _count) - 1
+    wanted = helpers_for(most)
     if wanted > len(_helpers):
         _hire(wanted)
     job, errors = [work], list[BaseException]()

@@ -47,7 +47,7 @@ from fastema._simd.views import (
 )
 
 _SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
-_CLEAN = 16  # vectors with no gap, after which the fast loop is tried again
+_CLEAN = 12  # vectors with no gap, after which the fast loop is tried again
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
 
 
@@ -109,7 +109,9 @@ def _step(
         inf_sums, inf_sum = cumulative_sum(where(~finite & (new > 0), x, 0.0), inf_sum)
 
     # A value equal to the last result cannot move it, so flat data stays exactly flat.
-    moved = present & onward(present & (x != previous))
+    moved = present
+    if any_lane(x == previous):  # a branch, so that the usual case need not wait for `previous`
+        moved = present & onward(present & (x != previous))
     results, previous = forward_fill(moved, where(p.decay == 0, x, means + inf_sums), previous)
     shown = ((counts >= p.min_periods) | started) & (present | p.repeats)
     state = State(mean, weight, previous, count, inf_sum)
@@ -190,7 +192,10 @@ def _step_over_gaps(
         prefetch(x, row)
         prefetch(out, row)
         values, live = load(x, row), (offsets(x) < min(rows, stop - row)) | (height(x) == 1)
-        results, state = _step(p, state, values, live, p.decay, p.alpha, started)
+        if any_lane(used(x) & ((values == values) | ((state.count > 0) & (not p.ignore_na)))):
+            results, state = _step(p, state, values, live, p.decay, p.alpha, started)
+        else:  # as before a series' first value: nothing changes
+            results = where((state.count >= p.min_periods) & p.repeats, state.last, math.nan)
         store(out, row, results)
         row, steps = min(row + rows, stop), _CLEAN if any_lane(values != values) else steps - 1
     return row, state

@@ -48,6 +48,7 @@ from fastema._simd.views import (
 
 # The least share that the past keeps, so that two values have a variance however far apart they lie.
 _FLOOR = 2.0**-500
+_UNSTEADY = 16  # vectors between two tries of the steady step
 
 
 class Variance(NamedTuple):
@@ -194,6 +195,7 @@ def moments(state: type, timed: bool) -> Callable[[Decay, Vectors, Block], Vecto
                 results, past = take(p, step, values, past, block, row)
                 store(out, row, results)
                 row += rows
+            stop = min(row + _UNSTEADY * rows, stop)
             while row < stop:
                 prefetch(inputs, row)
                 prefetch(out, row)

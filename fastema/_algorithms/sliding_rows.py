@@ -100,7 +100,9 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                     )
                     k, taken = k - 1, taken + 1.0
                     push(scratch, k, suffix)
-                prefix, taken = nothing, filled(out, 0.0)
+                prefix, taken, left = nothing, filled(out, 0.0), filled(out, share - 1.0)
+                # The prefix starts half a step early, as a distance of 0 would make 0 * inf.
+                into_prefix, to_prefix = filled(out, 0.5), filled(out, share - 1.5)
                 block_stop = min(row + (share - 1) * rows, stop)
             while True:
                 newest = row + ahead
@@ -117,10 +119,10 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                             break
                         lanes = merge(summary(inputs, newest - back_by * rows), lanes, 1.0, 1.0)
                 else:
-                    # The prefix starts half a step early, as a distance of 0 would make 0 * inf.
-                    prefix, left = merge(prefix, lanes, taken + 0.5, taken), (share - 1.0) - taken
-                    lanes = merge(pull(scratch, k, nothing), prefix, left - 0.5, left)
-                    k, taken = k + 1, taken + 1.0
+                    prefix = merge(prefix, lanes, into_prefix, taken)
+                    lanes = merge(pull(scratch, k, nothing), prefix, to_prefix, left)
+                    k, taken, left = k + 1, taken + 1.0, left - 1.0
+                    into_prefix, to_prefix = into_prefix + 1.0, to_prefix - 1.0
                 if rows > 1:
                     oldest = newest - share * rows
                     lanes, eighths = double(lanes, eighths, 4, inputs, oldest, window), lanes

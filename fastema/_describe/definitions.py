@@ -219,10 +219,9 @@ class Request:
         return LastAxis(self.name, self.values) if self.sweep else None
 
     @functools.cached_property
-    def is_plain(self) -> bool:
-        """Whether it makes one result of `x` alone."""
-        several = self.stacked or self.definition.outputs or len(self.definition.inputs) > 1
-        return not (self.timed or self.starts or several)
+    def routes(self) -> dict[object, tuple[Callable[..., object], int]]:
+        """For the engine: by layout, a way to compute, and the rows up to which it serves any."""
+        return {}
 
     @functools.cached_property
     def samples(self) -> tuple[Operator, ...]:

@@ -142,7 +142,7 @@ def _run_task(
             _copy(state, boundary, plan.fields, columns)
 
 
-def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> None:
+def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> int:
     keep_loops()
     plan, steps = read(word(arguments, CODE), Plan)
     states = plan.fields * plan.batch * plan.fold * WORD
@@ -156,9 +156,14 @@ def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> None:
         _run_task(plan, steps, as_int(arguments), space, task, rows, out_rows)
         task = claim(counter) if shared else -1
     free(memory)
+    return 1
 
 
 @builder()
 def driver() -> Compiled:
-    """Compile `drive(counter, arguments, rows, out_rows)`. With no counter there is one task."""
-    return build(_drive, ADDRESS, ADDRESSES, types.int64, types.int64, _nrt=False)
+    """Compile `drive(counter, arguments, rows, out_rows)`. With no counter there is one task.
+
+    As a C function, it gives 0 if memory ran out.
+    """
+    arguments = ADDRESS, ADDRESSES, types.int64, types.int64
+    return build(_drive, *arguments, no_cfunc_wrapper=False, _nrt=False)

@@ -52,7 +52,7 @@ def starts_of(request: Request, shape: tuple[int, ...], axis: int) -> Array | No
 
 def each_member(fill: Callable[[int], object], count: int, size: int) -> None:
     """Fill `count` results of `size` values, side by side if each is too small to share out."""
-    if size < tuning.THREADED_WORK <= size * count:
+    if size < tuning.WAKING_WORK <= size * count:
         _threads.each(fill, count)
     else:
         for k in range(count):

@@ -1,16 +1,16 @@
 """A planned call of the driver: shares out the tasks, and mends wrong guesses at a state."""
 
 import functools
-import math
+from collections.abc import Callable
 
 import numpy as np
 
-from fastema import _threads
 from fastema._data.arrays import Array
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Wish
 from fastema._engine import plan, tuning
 from fastema._engine.boundaries import guess_checker, repeater
+from fastema._engine.crew import crew
 from fastema._engine.driver import driver
 from fastema._engine.plan import Cuts, Problem, Storage
 from fastema._engine.program import Program, assemble
@@ -18,6 +18,15 @@ from fastema._engine.program import Program, assemble
 Bounds = tuple[
     Array | None, Array | None
 ]  # of the keys in the inputs and outputs; None for one key
+
+
+def _has_many_gaps(x: Array) -> bool:
+    """By a sample, in which a series' first and last missing rows, being one run, count for little."""
+    missing = np.isnan(x.flat[:: x.size // tuning.GAP_SAMPLES | 1])
+    if (count := np.count_nonzero(missing)) < tuning.LEAST_GAPS:
+        return False
+    runs = np.count_nonzero(missing[1:] > missing[:-1])
+    return bool(runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(missing))
 
 
 class Job:
@@ -38,8 +47,25 @@ class Job:
         self._size = len(operator.fields) * problem.series  # of the state
         self._guesses = self._size > 0 and self._pieces > 1
 
-        looks = may_fold and operator.wish is Wish.ACROSS_ON_GAPS and storages[0].dtype.kind == "f"
-        self._probe = problem.values // tuning.GAP_SAMPLES | 1 if looks else 0
+        # The problem as it is if there are gaps, where lanes across would then pay.
+        self._if_gaps: Problem | None = None
+        looks = operator.wish is Wish.ACROSS_ON_GAPS and storages[0].dtype.kind == "f"
+        if looks and not cuts.across and problem.values >= tuning.FOLDED_ROWS:
+            if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
+                self._if_gaps = stacked
+            elif may_fold:
+                self._if_gaps = problem._replace(folded=True)
+
+    def direct(self, rows: int) -> Callable[[tuple[Array, ...]], object] | None:
+        """`run` for one key with no carry, on arrays of any shape, if it needs only their addresses."""
+        if self._guesses or self._if_gaps:
+            return None
+        head = self._program.code, None, None, self._operator.initial, None, None
+        if self._tasks == 1:
+            drive = driver().call
+            return lambda arrays: drive(None, head + arrays, rows, rows)
+        share, tasks = crew().run, range(self._tasks)
+        return lambda arrays: share(tasks, self._cuts.is_large, head + arrays, rows, rows)
 
     def _assemble(self, cuts: Cuts, own_states: bool) -> Program:
         problem = self._problem
@@ -48,9 +74,8 @@ class Job:
 
     @functools.cached_property
     def _with_gaps(self) -> "Job":
-        return Job(
-            self._operator, self._problem._replace(folded=True), self._storages, self._carried
-        )
+        assert self._if_gaps is not None
+        return Job(self._operator, self._if_gaps, self._storages, self._carried)
 
     @functools.cached_property
     def _repair(self) -> Program:
@@ -66,7 +91,7 @@ class Job:
     ) -> Array | None:
         """`arrays` are the inputs, then the outputs. Given a `state`, this returns the next."""
         x, pieces, drive = arrays[0], self._pieces, driver().call
-        if self._probe and math.isnan(x.flat[:: self._probe].min()):
+        if self._if_gaps and _has_many_gaps(x):
             return self._with_gaps.run(arrays, bounds, ticks, state)
 
         boundaries = None
@@ -78,13 +103,14 @@ class Job:
         if self._tasks == 1:
             drive(None, arguments, *sizes)
         else:
-            _threads.share(drive, self._tasks, arguments, *sizes)
+            crew().run(range(self._tasks), self._cuts.is_large, arguments, *sizes)
         if boundaries is None:
             return None
 
         def redo(piece: int) -> None:
             again = self._repair.code, *bounds, boundaries[piece - 1, 1], boundaries, ticks, *arrays
-            _threads.share(drive, self._batches, again, *sizes, first=piece * self._batches)
+            tasks = range(piece * self._batches, (piece + 1) * self._batches)
+            crew().run(tasks, self._cuts.is_large, again, *sizes)
 
         if self._guesses:
             # A spike, an infinity or a long gap outlives a warm-up.
@@ -105,7 +131,7 @@ class Job:
         dropped = max(shift - begin, 0) // piece  # whole pieces that a negative lag does not show
         before_cut = begin + (dropped + 1) * piece - 1
         x = x[:, before_cut : x.shape[1] - max(lag, 0)]
-        if x.shape[1] > 1 and math.isnan(x[:, 1::piece].min()):
+        if x.shape[1] > 1 and np.count_nonzero(np.isnan(x[:, 1::piece])):
             for out in outputs:
                 repeater(x.dtype, out.dtype).call(x, out[:, before_cut - shift :], piece)
 

@@ -64,7 +64,7 @@ class Cuts(NamedTuple):
     warm_up: int = 0  # rows before a later piece from which its state is guessed
     band: int = ENDLESS
     by_key: bool = False  # whether neighbouring series are those of consecutive keys
-    threaded: bool = False  # whether there is work for several threads
+    is_large: bool = False  # whether the work is worth waking a thread, or compiling a kernel
 
     @property
     def across(self) -> bool:
@@ -80,12 +80,17 @@ def round_up(value: float, unit: int) -> int:
     return -(-math.ceil(value) // unit) * unit
 
 
+def least_shared(has_state: bool) -> int:
+    return tuning.SHARED_WORK_WITH_STATE if has_state else tuning.SHARED_WORK
+
+
 def task_values(problem: Problem) -> int:
     """The values in a task. Larger jobs get larger ones, up to a limit."""
     work = problem.values * problem.cost
-    if work < tuning.THREADED_WORK:
+    if work < least_shared(problem.forgets > 0 and problem.series == 1):
         return problem.values
-    return min(max(work // tuning.TASKS, tuning.LEAST_TASK), tuning.MOST_TASK) // problem.cost + 1
+    task = min(max(work // tuning.TASKS, tuning.LEAST_TASK), tuning.MOST_TASK, work // 2 - 1)
+    return max(task // problem.cost, 1)
 
 
 def warm_up_rows(problem: Problem) -> int:
@@ -101,9 +106,10 @@ def should_stack(problem: Problem) -> bool:
     """Whether to transpose eight series at a time. Lanes along a short one work mostly at its ends."""
     if problem.inners > 1 or problem.keys > 1 or not problem.bounded or problem.rows < LANES:
         return False
-    if problem.wish is Wish.ACROSS:
+    if problem.wish in (Wish.ACROSS, Wish.ACROSS_IF_LONG):
         return problem.outers >= tuning.LEAST_STACKED
-    short = problem.rows <= tuning.SHORT_SERIES <= problem.outers
+    settling = problem.forgets if problem.cost > 1 else 0  # rows that take a slower loop
+    short = problem.rows <= tuning.SHORT_SERIES + settling and problem.outers >= tuning.MANY_SERIES
     return short and problem.wish is not Wish.NOT_ACROSS
 
 
@@ -129,14 +135,18 @@ def piece_rows(problem: Problem) -> int:
     if problem.keys > 1 or (problem.inners == 1 and problem.outers >= tuning.WHOLE_SERIES):
         return rows
     warm_ups = tuning.PIECE_PER_WARM_UP if problem.series == 1 else tuning.PIECE_PER_WARM_UP_WIDE
+    shared = task_values(problem) // min(problem.inners, tuning.WIDEST_BATCH)
     least = max(
-        task_values(problem) // min(problem.inners, tuning.WIDEST_BATCH),
+        shared,
         warm_ups * warm_up_rows(problem),
         min(tuning.PIECE_PER_REACH * problem.reach, tuning.AMPLE_PIECE),
         2 * problem.reach,
         LANES,
     )
     pieces = max(rows // least // 2 * 2, 1)  # an even number, so that two threads finish together
+    overlap = tuning.HALF_PER_WARM_UP * (warm_up_rows(problem) + problem.reach)
+    if pieces == 1 and problem.outers == 1 and 2 * max(overlap, shared, LANES) <= rows:
+        pieces = 2
     return min(round_up(rows / pieces, LANES), rows)
 
 
@@ -164,7 +174,7 @@ def band_rows(problem: Problem, lanes: int) -> int:
     if lanes == 1:
         return round_up(tuning.STRIDED_BAND, round_up(problem.reach + 1, LANES))
     rows = max(tuning.BAND_VALUES // problem.inners, tuning.LEAST_BAND)
-    if problem.wish is Wish.ACROSS:  # such a stage is slow to start
+    if problem.wish is Wish.ACROSS and problem.forgets == 0:  # such a stage is slow to start
         rows = max(rows, tuning.PIECE_PER_REACH * problem.reach)
     rows = round_up(rows, max(problem.reach, 1))  # in whole blocks of a sliding window
     return rows if 2 * rows <= problem.rows else ENDLESS
@@ -177,11 +187,22 @@ def block_rows(reach: int, across: bool) -> int:
 
 
 def cut(problem: Problem) -> Cuts:
+    is_large = problem.values * problem.cost >= tuning.WAKING_WORK
     if problem.folded:
         problem = problem._replace(forgets=tuning.WARM_UP_OVER_GAPS * problem.forgets)
-        return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up_rows(problem))
+        return Cuts(
+            is_large=is_large,
+            fold=LANES,
+            piece=folded_piece_rows(problem),
+            warm_up=warm_up_rows(problem),
+        )
     if problem.padded_keys:
-        return Cuts(lanes=LANES, by_key=True, batch=batch_series(problem, problem.rows, LANES))
+        return Cuts(
+            is_large=is_large,
+            lanes=LANES,
+            by_key=True,
+            batch=batch_series(problem, problem.rows, LANES),
+        )
     stacked = should_stack(problem)
     lanes = LANES if stacked or has_adjacent_columns(problem) else 1
     piece = piece_rows(problem)
@@ -194,5 +215,5 @@ def cut(problem: Problem) -> Cuts:
         piece=piece,
         warm_up=warm_up_rows(problem),
         band=band_rows(problem, lanes),
-        threaded=task_values(problem) < problem.values,
+        is_large=is_large,
     )

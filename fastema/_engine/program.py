@@ -42,7 +42,7 @@ def variant_for(operator: Operator, storages: Sequence[Storage], cuts: Cuts) -> 
     layout = DENSE if is_direct(source, cuts, source.dtype) else STRIDED
     variant = Variant(source.dtype, target.dtype, layout)
     # A rare kind of input is not worth a compilation until there is a lot of it.
-    worthwhile = cuts.threaded or (source.dtype.kind == "f" and layout is DENSE)
+    worthwhile = cuts.is_large or (source.dtype.kind == "f" and layout is DENSE)
     compiled = variant in kernels.variants(operator.only.stage, cuts.across)
     return variant if worthwhile and compiled else None
 

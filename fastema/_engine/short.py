@@ -1,4 +1,7 @@
-"""Calls with no keys or times on a vector or a dense matrix, with as little Python as can be."""
+"""Calls with no keys or times on vectors or dense matrices, with as little Python as can be.
+
+A request keeps a *route* for each layout that it has met, in which all is settled but the values.
+"""
 
 import functools
 import math
@@ -9,24 +12,29 @@ import numpy as np
 
 from fastema._data.arrays import FLOAT32, FLOAT64, PLACED, Array, allocate
 from fastema._data.rows import Rows
-from fastema._describe.definitions import USUAL_ROWS, Request
+from fastema._describe.definitions import Request
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Signal, Stage
-from fastema._engine import tuning
 from fastema._engine.driver import driver
 from fastema._engine.evaluate import each_member
 from fastema._engine.execute import compute
-from fastema._engine.job import job_for
+from fastema._engine.job import Job, job_for
 from fastema._engine.kernels import INTEGERS
-from fastema._engine.plan import Cuts, Storage, shortest_folded
+from fastema._engine.plan import Cuts, Storage, least_shared, shortest_folded
 from fastema._engine.program import Program, assemble
+from fastema._engine.skipping import has_gap
 
 _RESULT_DTYPES = dict.fromkeys((FLOAT64, *INTEGERS), FLOAT64) | {FLOAT32: FLOAT32}
+_MOST_ROUTES = 64  # of one request
+
+Route = Callable[..., object]  # from inputs to the result
 
 
 def longest_line(operator: Operator) -> int:
     """The rows from which a series may be better off with a plan of its own."""
-    return min(tuning.THREADED_WORK // operator.cost, shortest_folded(operator.wish))
+    return min(
+        least_shared(bool(operator.stateful)) // operator.cost, shortest_folded(operator.wish)
+    )
 
 
 def line_program(operator: Operator, dtype: np.dtype = FLOAT64, stride: int = 8) -> Program:
@@ -50,80 +58,131 @@ def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Arr
     return apply
 
 
-@functools.lru_cache(512)
 def _planned(
-    operator: Operator, shape: tuple[int, ...], *storages: tuple[np.dtype, tuple[int, ...]]
-) -> Callable[[tuple[Array, ...]], object]:
-    """A function of (outer, rows, inner) inputs that are stored so, then outputs in C order."""
+    operator: Operator,
+    shape: tuple[int, ...],
+    storages: tuple[tuple[np.dtype, tuple[int, ...]], ...],
+) -> Job | Callable[[tuple[Array, ...]], object]:
+    """For (outer, rows, inner) inputs that are stored so, then outputs in C order."""
     bounds, count = np.array([0, shape[1]]), len(storages)
-    if operator.lag or operator.skips_gaps or operator.other_method(shape[1]):
-        return lambda all: compute(operator, Rows(all[:count], bounds, None), all[count:], bounds)
+    if operator.lag or operator.other_method(shape[1]):
+        return lambda cubes: compute(
+            operator, Rows(cubes[:count], bounds, None), cubes[count:], bounds
+        )
     result = _RESULT_DTYPES[storages[0][0]]
     dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
-    return job_for(
-        operator, shape, storages + ((result, dense),) * len(operator.outputs), shape[1]
-    ).run
+    return job_for(operator, shape, storages + ((result, dense),) * len(operator.outputs), shape[1])
 
 
-@functools.lru_cache(512)
-def _filler(operator: Operator, dtype: np.dtype, strides: tuple[int]) -> Callable[..., Array]:
-    """A function from a series, and space for its results if there is any yet, to those."""
-    result, skips_gaps, initial = _RESULT_DTYPES[dtype], operator.skips_gaps, operator.initial
-    longest = 0 if operator.lag else longest_line(operator)
-    drive, program = driver().call, functools.cache(lambda: line_program(operator, dtype, *strides))
+def _runner(operator: Operator, inputs: Sequence[Array]) -> Callable[[tuple[Array, ...]], object]:
+    """A function of arrays like these inputs, then of outputs in their order, that fills those."""
+    x = inputs[0]
+    axes = (None, ..., None) if x.ndim == 1 else None if x.flags.c_contiguous else (..., None)
 
-    def fill(x: Array, out: Array | None = None) -> Array:
+    def cubes(arrays: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple([array[None] if axes is None else array.T[axes] for array in arrays])
+
+    shape = cubes(inputs)[0].shape
+    job = _planned(operator, shape, tuple((cube.dtype, cube.strides) for cube in cubes(inputs)))
+    bounds = np.array([0, shape[1]])
+
+    def in_general(arrays: tuple[Array, ...]) -> object:
+        return job.run(cubes(arrays)) if isinstance(job, Job) else job(cubes(arrays))
+
+    def unless_gaps(arrays: tuple[Array, ...]) -> object:
+        if not has_gap((given := cubes(arrays))[0]):
+            return usual(arrays)
+        return compute(operator, Rows(given[:1], bounds, None), given[1:], bounds)
+
+    usual = (job.direct(shape[1]) if isinstance(job, Job) else None) or in_general
+    return unless_gaps if operator.skips_gaps and isinstance(job, Job) else usual
+
+
+def _route_for_any_length(operator: Operator, x: Array) -> Route:
+    """For a short series, whatever its length, so that each new length needs no plan."""
+    result, drive, empty = _RESULT_DTYPES[x.dtype], driver().call, np.empty
+    program, initial = line_program(operator, x.dtype, *x.strides), operator.initial
+
+    def route(x: Array) -> Array:
         rows = len(x)
-        if rows < longest and not (skips_gaps and math.isnan(x.min())):
-            if out is None:
-                out = np.empty(rows, result) if rows < PLACED else allocate(rows, result, x)
-            drive(None, (program().code, None, None, initial, None, None, x, out), rows, rows)
-            return out
-        out = allocate(rows, result, x) if out is None else out
-        cubes = x[None, :, None], out[None, :, None]
-        _planned(operator, (1, rows, 1), (dtype, (0, *strides, 0)))(cubes)
+        out = empty(rows, result) if rows < PLACED else allocate(rows, result, x)
+        drive(None, (program.code, None, None, initial, None, None, x, out), rows, rows)
         return out
 
-    return fill
+    return route
 
 
-def shortcut(request: Request, x: Array, axis: int) -> Array | None:
-    """The result of a request that `is_plain`, or None if it needs more of the engine."""
-    n, dtype = x.size, x.dtype
-    if x.ndim != 1 or axis not in (0, -1):
-        results = shortcut_for_any(request, (x,), axis)
-        return results and results[0]
-    result = dtype if dtype is FLOAT64 else _RESULT_DTYPES.get(dtype)
-    if not (n and x.flags.aligned) or result is None:
-        return None
-    operators = request.samples if n < USUAL_ROWS else request.operators(None, n)
-    if not request.sweep:
-        return _filler(operators[0], dtype, x.strides)(x)
-    fills = [_filler(operator, dtype, x.strides) for operator in operators]
-    results = allocate(n * len(fills), result, x).reshape(-1, n)
-    each_member(lambda k: fills[k](x, results[k]), len(fills), n)
-    return results.T
-
-
-def shortcut_for_any(request: Request, inputs: Sequence[Array], axis: int) -> list[Array] | None:
-    """The same for any number of inputs and outputs, as vectors or matrices."""
+def _route(request: Request, inputs: Sequence[Array]) -> Route:
     x = inputs[0]
-    shape, flags = x.shape, x.flags
-    if request.last_axis or request.timed or request.starts or axis or not x.size:
+    operators, result = request.operators(None, len(x)), _RESULT_DTYPES[x.dtype]
+    runners, shape, size = [_runner(operator, inputs) for operator in operators], x.shape, x.size
+    order: Literal["C", "F"] = "C" if x.flags.c_contiguous else "F"
+    run, count, empty = runners[0], len(operators[0].outputs), np.empty
+
+    def new(x: Array) -> Array:
+        return (
+            empty(shape, result, order)
+            if size < PLACED
+            else allocate(size, result, x).reshape(shape, order=order)
+        )
+
+    def for_one_output(*arrays: Array) -> Array:
+        out = new(arrays[0])
+        run((*arrays, out))
+        return out
+
+    def for_several(*arrays: Array) -> object:
+        outputs = [new(arrays[0]) for _ in range(count)]
+        run((*arrays, *outputs))
+        return request.named(outputs)
+
+    def for_a_sweep(*arrays: Array) -> Array:
+        results = allocate(size * len(runners), result, arrays[0]).reshape(-1, size)
+        each_member(lambda k: runners[k]((*arrays, results[k])), len(runners), size)
+        return results.T
+
+    return for_a_sweep if request.sweep else for_several if request.output_names else for_one_output
+
+
+def _suits(request: Request, inputs: Sequence[Array]) -> bool:
+    x = inputs[0]
+    if request.stacked or request.timed or request.starts or not x.size:
+        return False
+    if request.sweep and (request.output_names or x.ndim > 1):
+        return False
+    dense = x.ndim == 1 or (x.ndim == 2 and x.flags.forc)
+    return dense and all(a.shape == x.shape and a.dtype in _RESULT_DTYPES for a in inputs)
+
+
+def _keep(request: Request, key: object, route: tuple[Route, int]) -> tuple[Route, int]:
+    if len(request.routes) >= _MOST_ROUTES:
+        request.routes.clear()
+    request.routes[key] = route
+    return route
+
+
+def shortcut(request: Request, x: Array) -> object:
+    """The result for a lone input with time down axis 0, or None if it needs more of the engine."""
+    if not x.flags.aligned:
         return None
-    if not (x.ndim == 1 or (x.ndim == 2 and flags.forc)):
-        return None
-    for array in inputs:
-        if type(array) is not np.ndarray or array.shape != shape:
+    line = request.routes.get((x.dtype, x.strides))
+    if line is not None and 0 < len(x) < line[1]:
+        return line[0](x)
+    if line is None and x.ndim == 1 and _suits(request, [x]) and not request.last_axis:
+        (operator,) = request.samples
+        plain = len(operator.outputs) == 1 and not (operator.lag or operator.skips_gaps)
+        if plain and len(x) < (longest := longest_line(operator)):
+            route = _route_for_any_length(operator, x)
+            _keep(request, (x.dtype, x.strides), (route, longest))
+            return route(x)
+    return shortcut_for_any(request, (x,))
+
+
+def shortcut_for_any(request: Request, inputs: Sequence[Array]) -> object:
+    """The same for any number of inputs, which must be aligned."""
+    key = tuple([(array.dtype, array.strides, array.shape) for array in inputs])
+    if (found := request.routes.get(key)) is None:
+        if not _suits(request, inputs):
             return None
-        if array.dtype not in _RESULT_DTYPES or not array.flags.aligned:
-            return None
-    (operator,) = request.samples if len(x) < USUAL_ROWS else request.operators(None, len(x))
-    result, by_rows = _RESULT_DTYPES[x.dtype], x.ndim == 2 and flags.c_contiguous
-    order: Literal["C", "F"] = "C" if by_rows else "F"
-    outputs = [allocate(x.size, result, x).reshape(shape, order=order) for _ in operator.outputs]
-    axes = None if by_rows else (None, ..., None) if x.ndim == 1 else (..., None)
-    cubes = [a[None] if by_rows else a.T[axes] for a in (*inputs, *outputs)]
-    storages = [(cube.dtype, cube.strides) for cube in cubes[: len(inputs)]]
-    _planned(operator, cubes[0].shape, *storages)(tuple(cubes))
-    return outputs
+        found = _keep(request, key, (_route(request, inputs), 0))
+    return found[0](*inputs)

@@ -4,7 +4,9 @@ They change speed and rounding, never more. None depends on the thread count.
 """
 
 # Work is counted in values, times the operator's cost.
-THREADED_WORK = 2**18  # below this, waking a thread costs more than it gains ("10,000 points")
+WAKING_WORK = 2**18  # below this, waking a thread costs more than it gains (the survey)
+SHARED_WORK = 2**15  # and below this, so does a thread that stands by ("10,000 points")
+SHARED_WORK_WITH_STATE = 2**16  # the same, where guesses at a state have to be checked
 LEAST_TASK = 2**15  # enough work to hide the cost of starting a task ("sma, window 20")
 MOST_TASK = 2**22  # little enough for Ctrl-C to wait for ("20 million points")
 TASKS = 64  # between those limits: enough for threads to finish together
@@ -14,6 +16,7 @@ WHOLE_SERIES = 16  # from this many, dense series are shared out whole ("10,000 
 PIECE_PER_REACH = 16  # so that rereading a window costs little ("sma, window 1,000")
 PIECE_PER_WARM_UP = 16  # likewise a warm-up ("ema, span 20")
 PIECE_PER_WARM_UP_WIDE = 8  # the same for several series, which need more pieces ("500,000 x 3")
+HALF_PER_WARM_UP = 2  # the least for two pieces, where there would be one ("rsi" in the survey)
 AMPLE_PIECE = 2**17  # rows beyond which a long window does not lengthen it ("window 100,000")
 
 # Lanes across series.
@@ -24,7 +27,8 @@ BAND_VALUES = 2**11  # of a batch, done before it moves down ("10,000 x 200, ord
 LEAST_BAND = 32  # rows. More would evict each other if their stride is a power of two
 STRIDED_BAND = 2**14  # rows, for columns that share cache lines but not lanes
 BANDED_KEYS = 16  # each band visits every key, so with more there are no bands
-SHORT_SERIES = 192  # up to this many rows, as many series are transposed ("50 x 40,000" in order F)
+SHORT_SERIES = 192  # up to this many rows, series are transposed ("50 x 40,000" in order F)
+MANY_SERIES = 16  # if there are this many
 LEAST_STACKED = 6  # series that are transposed for a stage that wants lanes across ("median")
 MOST_PADDING = 2  # keys are so too, if the longest is at most this many times the mean
 
@@ -35,6 +39,8 @@ EAGERLY_FOLDED_ROWS = 128  # the same for a stage that always wants lanes across
 EAGERLY_FOLDED_WINDOWS = 6
 WARM_UP_OVER_GAPS = 1.5  # times the usual one, for few guesses to fail ("ema, 99% missing")
 GAP_SAMPLES = 256  # values looked at to see whether there are gaps
+LEAST_GAPS = 4  # among those, for lanes across to pay
+MOSTLY_GAPS = 0.9  # or this share of them, however few runs they make
 
 # Tiles: the rows that pass from stage to stage at a time, while they stay in the L1 cache.
 TILE_ALONG = 1024  # ("tema", "strided view")

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
-from typing import cast
+from typing import TypeGuard, cast
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from fastema._engine.evaluate import arrange, evaluate
 from fastema._engine.short import shortcut, shortcut_for_any
 
 Orders = dict[int, Order]  # of a container's rows, by their number, as it may have grown since
+
+
+_DOWN = 0  # the usual axis. Testing for this very object is quick, and lets no False or 0.0 pass
+
+
+def _are_plain(inputs: tuple[object, ...]) -> TypeGuard[tuple[Array, ...]]:
+    return all([type(array) is np.ndarray and array.flags.aligned for array in inputs])  # noqa: C419
 
 
 def apply(
@@ -31,12 +38,13 @@ def apply(
 
     Calls on the same `x`, keys and times may share `orders`, and then only the first reads those.
     """
-    if type(x) is np.ndarray and by is times is out is None and type(axis) is int:
-        if request.is_plain:
-            if (short := shortcut(request, x, axis)) is not None:
-                return short
-        elif outputs := shortcut_for_any(request, (x, *(further or {}).values()), axis):
-            return request.named(outputs)
+    if type(x) is np.ndarray and by is times is out is None and axis is _DOWN:
+        if further is None:
+            if (result := shortcut(request, x)) is not None:
+                return result
+        elif _are_plain(inputs := (x, *further.values())):
+            if (result := shortcut_for_any(request, inputs)) is not None:
+                return result
     arguments, orders = Arguments(axis, by, times, further or {}), {} if orders is None else orders
     if is_lazy(x):
         return _deferred(request, x, arguments, out)
@@ -60,16 +68,11 @@ def computed(
     if is_lazy(part.data):  # one container inside another, such as Dask in xarray
         result = _deferred(request, part.data, part.arguments, out)
         return cast(tuple[Array, ...], result if request.output_names else (result,))
-    simple = part.arguments.by is part.arguments.times is out is None
-    if (
-        simple
-        and request.is_plain
-        and (short := shortcut(request, part.data, part.axis)) is not None
-    ):
-        return (short,)
     inputs, rows = part.inputs, part.data.shape[part.axis]
-    if simple and (outputs := shortcut_for_any(request, inputs, part.axis)):
-        return tuple(outputs)
+    if part.arguments.by is part.arguments.times is out is None and not part.axis:
+        result = shortcut_for_any(request, inputs) if inputs[1:] else shortcut(request, inputs[0])
+        if result is not None:
+            return cast(tuple[Array, ...], result if request.output_names else (result,))
     if rows not in orders:
         orders[rows] = arrange(request, rows, part.by, part.times)
     results = evaluate(request, inputs, part.axis, orders[rows], out)

@@ -211,12 +211,18 @@ def call(e: Emitter, function: int, *arguments: int) -> int:
 
 
 @primitive(types.int64)
-def _increment(e: Emitter, address: int) -> int:
-    return e.ir.atomic_rmw("add", e.pointer(address, I64), I64(1), "monotonic")
+def atomic_add(e: Emitter, address: int, change: int) -> int:
+    """Return the word's old value. All threads see atomic operations in one order."""
+    return e.ir.atomic_rmw("add", e.pointer(address, I64), change, "seq_cst")
+
+
+@primitive(types.int64)
+def atomic_read(e: Emitter, address: int) -> int:
+    return e.ir.load_atomic(e.pointer(address, I64), "seq_cst", WORD)
 
 
 @inline
 def claim(counter: int) -> int:
     """Return a task that no other thread has, or -1. `counter` holds the next task and the end."""
-    task = _increment(counter)
+    task = atomic_add(counter, 1)
     return task if task < word(counter, 1) else -1

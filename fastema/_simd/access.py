@@ -14,6 +14,7 @@ from fastema._jit.primitives import I32, I64
 from fastema._simd.vectors import ACROSS, LANES, Direction, Lanes
 
 FIELDS = ("origin", "stride", "width", "first", "end")
+_STRIDED_AHEAD = 96  # rows
 _RING_FIELDS = ("origin", "mask", "delay", "first", "end")
 
 
@@ -110,8 +111,12 @@ class Access:
     def prefetch(self, row: ir.Value, ahead: int) -> None:
         if self.is_ring:
             return
-        pointer = self.e.ir.gep(self.pointer(row, ir.IntType(8)), [I64(ahead)])
-        self.e.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+        b, rows = self.e.ir, [row]
+        if self.layout is STRIDED:  # its rows may lie in several cache lines
+            rows, ahead = [b.add(row, I64(_STRIDED_AHEAD + k)) for k in range(0, LANES, 2)], 0
+        for one in rows:
+            pointer = b.gep(self.pointer(one, ir.IntType(8)), [I64(ahead)])
+            self.e.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
     def _is_inside(self, row: ir.Value) -> ir.Value:
         """One unsigned comparison tests both ends, and its bound is the same for all rows."""

@@ -112,10 +112,12 @@ def affine_scan(e: Lanes, keep: Operand, value: Vector, carry: Vector) -> tuple[
 
 
 def _fill(e: Lanes, condition: ir.Value, value: ir.Value, carry: ir.Value, way: int) -> ir.Value:
-    value = e.ir.select(condition, value, carry)
     for rows in _distances(e):
-        value = e.ir.select(condition, value, _shift(e, value, way * rows, carry))
-        condition = e.ir.or_(condition, _shift(e, condition, way * rows, e.flags(0)))
+        value = e.ir.select(condition, value, _shift(e, value, way * rows, value))
+        bits = e.ir.bitcast(condition, ir.IntType(LANES))
+        moved = (e.ir.shl if way > 0 else e.ir.lshr)(bits, bits.type(rows))
+        condition = e.ir.bitcast(e.ir.or_(bits, moved), e.flags)
+    value = e.ir.select(condition, value, carry)  # last, so that a vector adds little to the chain
     return e.pack(value, _row(e, value, -1 if way > 0 else 0))
 
 

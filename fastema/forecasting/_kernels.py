@@ -9,6 +9,7 @@ import math
 
 from numba import types
 
+from fastema._algorithms.decay import Decay
 from fastema._algorithms.exponential import State, initial, over_rows
 from fastema._data.arrays import Array
 from fastema._describe.stages import Block
@@ -69,6 +70,12 @@ def _score(
         task = claim(counter)
 
 
+@inline
+def _smooth(p: Decay, state: State, block: Block) -> State:
+    keep_loops()
+    return over_rows(p, state, block)
+
+
 def _try_alphas(
     counter: int,
     batch: int,
@@ -102,9 +109,7 @@ def _try_alphas(
                 means = _part(
                     kept if out.size else scratch, origin if out.size else -start, start, stop
                 )
-                state = over_rows(
-                    p, state, Block(start, stop, 0, 0, 0, actual, (actual,), (means,))
-                )
+                state = _smooth(p, state, Block(start, stop, 0, 0, 0, actual, (actual,), (means,)))
                 for row in range(start, stop, LANES):
                     sums = _add(sums, load(actual, row + 1), load(means, row), scale)
             _report(_part(report, 3 * trial, 0, 3), sums)

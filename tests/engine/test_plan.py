@@ -25,8 +25,8 @@ def problem(shape, order="C", keys=1, reach=19, forgets=0, cost=1, **others):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        (problem((10_000,)), {"piece": ENDLESS, "batch": 1, "threaded": False}),
-        (problem((10_000,), cost=100), {"threaded": True}),
+        (problem((10_000,)), {"piece": ENDLESS, "batch": 1, "is_large": False}),
+        (problem((10_000,), cost=100), {"is_large": True}),
         (problem((1_000_000,)), {"piece": 33_336, "lanes": 1}),
         (problem((1_000_000,), reach=99_999), {"piece": 250_000}),
         (problem((1_000_000,), forgets=4e6), {"piece": ENDLESS}),
