@@ -6,6 +6,8 @@ use_directory_urls: false
 nav:
   - index.md
   - averages.md
+  - statistics.md
+  - recipes.md
   - operators.md
   - accuracy.md
   - frames.md

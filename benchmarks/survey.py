@@ -7,6 +7,7 @@ With no GROUP it surveys them all, and rewrites that part of docs/performance.md
 """
 
 import argparse
+import itertools
 import math
 import secrets
 import time
@@ -91,14 +92,12 @@ def summary(name: str, results: list[Result]) -> list[str]:
     """A row of a table."""
     large = [r for r in results if r.size >= SIZES[1]]
     behind = f"{sum(r.ratio < 1 for r in large)} of {len(large)}"
-    bands = (
-        [r for r in results if a <= r.size < b] for a, b in zip(SIZES, SIZES[1:], strict=False)
-    )
+    bands = ([r for r in results if a <= r.size < b] for a, b in itertools.pairwise(SIZES))
     return [name, _mean(large), behind, *map(_mean, bands)]
 
 
 HEADING = ["Calls", f"From {SIZES[1]:,} values", "Behind on"]
-HEADING += [f"{a:,} to {b:,}" for a, b in zip(SIZES, SIZES[1:], strict=False)]
+HEADING += [f"{a:,} to {b:,}" for a, b in itertools.pairwise(SIZES)]
 
 
 def main() -> None:

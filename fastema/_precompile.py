@@ -7,7 +7,7 @@ def precompile() -> None:
     """Compile every kernel into the disk cache, so that no later call has to.
 
     Run it when you build a container image, on the kind of CPU that will run the image, or when a
-    service starts. It takes about a minute, or a second if the cache is already full.
+    service starts. It takes a few minutes, or a few seconds if the cache is already full.
     """
     for build in BUILDERS:
         build()

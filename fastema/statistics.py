@@ -150,7 +150,7 @@ class Ewm(_Statistics[T]):
 
 
 @overload
-def rolling(x: Plain, window: Lengths, **options: object) -> Rolling[Floats]: ...  # type: ignore[overload-overlap]
+def rolling(x: Plain, window: Lengths, **options: object) -> Rolling[Floats]: ...
 @overload
 def rolling(x: T, window: Lengths, **options: object) -> Rolling[T]: ...
 def rolling(  # type: ignore[misc]
@@ -189,7 +189,7 @@ def rolling(  # type: ignore[misc]
 
 
 @overload
-def expanding(x: Plain, **options: object) -> Expanding[Floats]: ...  # type: ignore[overload-overlap]
+def expanding(x: Plain, **options: object) -> Expanding[Floats]: ...
 @overload
 def expanding(x: T, **options: object) -> Expanding[T]: ...
 def expanding(  # type: ignore[misc]
@@ -211,7 +211,7 @@ def expanding(  # type: ignore[misc]
 
 
 @overload
-def ewm(x: Plain, **options: object) -> Ewm[Floats]: ...  # type: ignore[overload-overlap]
+def ewm(x: Plain, **options: object) -> Ewm[Floats]: ...
 @overload
 def ewm(x: T, **options: object) -> Ewm[T]: ...
 def ewm(  # type: ignore[misc]

@@ -15,7 +15,7 @@ ANYTHING = (0.0, math.inf)
 
 
 class Sample:
-    """The rows that one result covers: `places` of all, and `points` (weight, x, y) of those present."""
+    """The rows of one result: `places` of all, and `points` (weight, x, y) of those present."""
 
     def __init__(self, row, places, points, least, tolerance=1e-10, floor=0):
         self.row, self.places, self.points, self.least = row, places, points, least

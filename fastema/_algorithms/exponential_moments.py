@@ -46,7 +46,7 @@ from fastema._simd.views import (
     used,
 )
 
-# The least share that the past keeps, so that two values have a variance however far apart they lie.
+# The least share that the past keeps, so that any two values have an unbiased variance.
 _FLOOR = 2.0**-500
 _UNSTEADY = 16  # vectors between two tries of the steady step
 

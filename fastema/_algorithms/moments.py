@@ -47,7 +47,7 @@ def association(query: Query, xx: Vector, yy: Vector, xy: Vector, scale: Operand
 
 
 @inline
-def _scale(count: Operand, extent: Extent) -> Operand:
+def _scale(count: Vector, extent: Extent) -> Vector:
     """1 / (count * (count - ddof)), or NaN for too few values."""
     freedom = count - extent.query.number
     return where((freedom > 0) & (count >= extent.least), 1.0 / (count * freedom), math.nan)

@@ -6,7 +6,7 @@ Any other window is kept in a sorted list.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fastema._algorithms.sorted_list import (
     SIZE,
@@ -50,6 +50,7 @@ from fastema._simd.views import (
 QUANTILE, RANK = range(2)  # the kinds of query. Its number is `q`, or `pct`
 
 Span = Window | Period
+N = TypeVar("N", Vector, float)
 
 
 @inline
@@ -61,7 +62,7 @@ def _between(low: Vector, high: Vector, fraction: Operand) -> Vector:
 
 
 @inline
-def _rank(p: Span, below: Operand, up_to: Operand, count: Operand) -> Operand:
+def _rank(p: Span, below: N, up_to: N, count: N) -> N:
     rank = (below + up_to + 1.0) * 0.5
     return rank / count if p.query.number else rank
 

@@ -147,7 +147,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
 def _has_gap(inputs: Views, start: int, stop: int) -> bool:
     """It looks at whole vectors, up to `stop` at most."""
     rows = height(inputs[0])
-    for row in range(start, stop - rows + 1, rows):  # noqa: SIM110
+    for row in range(start, stop - rows + 1, rows):
         if any_missing(load_each(inputs, row, False)):
             return True
     return False

@@ -1,6 +1,6 @@
 """An aggregate over a window that moves a row at a time, by the two-stack algorithm.
 
-It is the algorithm of `sliding_rows` with blocks of any length, as windows of time and streams need.
+It is the algorithm of `sliding_rows` with blocks of any length, for times and for streams.
 A window is a suffix of the last block, whose summaries wait on a stack, and a prefix of this one.
 A block ends when that stack is empty.
 """

@@ -261,7 +261,8 @@ def _traced(
 
     inputs = [Signal(None, k, longest) for k in range(len(definition.inputs))]
     results = definition.compute(*inputs, *map(settled, arguments))
-    names, results = (tuple(results), (*results.values(),)) if definition.stacks else ((), results)
+    names = tuple(results) if isinstance(results, Stack) else ()
+    results = tuple(results.values()) if isinstance(results, Stack) else results
     outputs = results if isinstance(results, tuple) else (results,)
     if definition.skips_gaps:
         outputs = tuple(basic.hold(inputs[0], signal) for signal in outputs)

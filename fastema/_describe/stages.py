@@ -188,7 +188,7 @@ def stage(name: str, **needs: object) -> Callable[[Callable[..., object]], Stage
     def describe(kernel: Callable[..., object]) -> Stage:
         hints = inspect.get_annotations(kernel)
         given = {"settings": hints["p"], "state": hints.get("state"), **needs}
-        return Stage(inline(kernel), name, **given)  # type: ignore[arg-type]
+        return Stage(inline(kernel), name, **given)
 
     return describe
 
@@ -244,7 +244,7 @@ def pointwise(function: Callable[..., Vector | Vectors], **needs: object) -> Sta
     @inline
     def step(p: object, state: tuple[()], block: Block, row: int, checked: bool) -> tuple[()]:
         results = apply(p, load_each(block.inputs, row, checked))
-        store_each(block.outputs, row, (results,) if outputs == 1 else results, checked)
+        store_each(block.outputs, row, (results,) if outputs == 1 else results, checked)  # type: ignore[arg-type]
         return state
 
     loop = each_vector(step)

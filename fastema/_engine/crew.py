@@ -86,18 +86,19 @@ def _lead(
         raise MemoryError
 
 
+def _yielder() -> int:
+    """The address of the system's function that lets other threads run."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 class _Crew:
     def __init__(self) -> None:
-        system = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
         self._board = np.zeros(_WORDS, np.int64)
-        self._board[[_DRIVE, _YIELD]] = (
-            driver().address,
-            ctypes.cast(system, ctypes.c_void_p).value or 0,
-        )
+        self._board[[_DRIVE, _YIELD]] = driver().address, _yielder()
         number, self._address = types.int64, self._board.ctypes.data
         self._stand_by = build(_stand_by, number, _nrt=False).call
         self._lead = build(_lead, *[number] * 4, ADDRESSES, number, number, _nrt=False).call

@@ -62,7 +62,7 @@ def each_member(fill: Callable[[int], object], count: int, size: int) -> None:
 def evaluate(
     request: Request, inputs: tuple[Array, ...], axis: int, order: Order, out: Array | None = None
 ) -> tuple[Array, ...]:
-    """Each output of a request, on inputs of one shape, given the `arrange`d order of their rows."""
+    """Each output of a request, on inputs of one shape, given the order from `arrange`."""
     x, dtype, last_axis = inputs[0], result_dtype(inputs[0]), request.last_axis
     operators = operators_for(request, order, x.shape[axis])
     starts, cube = starts_of(request, x.shape, axis), Cube.of(x, axis)

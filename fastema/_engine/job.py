@@ -21,7 +21,7 @@ Bounds = tuple[
 
 
 def _has_many_gaps(x: Array) -> bool:
-    """By a sample, in which a series' first and last missing rows, being one run, count for little."""
+    """By a sample. A series' first or last missing rows are one run, and count for little."""
     missing = np.isnan(x.flat[:: x.size // tuning.GAP_SAMPLES | 1])
     if (count := np.count_nonzero(missing)) < tuning.LEAST_GAPS:
         return False
@@ -57,7 +57,7 @@ class Job:
                 self._if_gaps = problem._replace(folded=True)
 
     def direct(self, rows: int) -> Callable[[tuple[Array, ...]], object] | None:
-        """`run` for one key with no carry, on arrays of any shape, if it needs only their addresses."""
+        """`run` for one key with no carry, if it needs only the arrays' addresses."""
         if self._guesses or self._if_gaps:
             return None
         head = self._program.code, None, None, self._operator.initial, None, None

@@ -103,7 +103,7 @@ def has_adjacent_columns(problem: Problem) -> bool:
 
 
 def should_stack(problem: Problem) -> bool:
-    """Whether to transpose eight series at a time. Lanes along a short one work mostly at its ends."""
+    """Whether to transpose eight series at a time. A short one is mostly ends to lanes along."""
     if problem.inners > 1 or problem.keys > 1 or not problem.bounded or problem.rows < LANES:
         return False
     if problem.wish in (Wish.ACROSS, Wish.ACROSS_IF_LONG):
@@ -152,8 +152,8 @@ def piece_rows(problem: Problem) -> int:
 
 def folded_piece_rows(problem: Problem) -> int:
     """A task has eight pieces, which together are as long as `piece_rows` would make one."""
-    eightfold = {"forgets": LANES * problem.forgets, "reach": LANES * problem.reach}
-    task = piece_rows(problem._replace(inners=1, **eightfold))
+    forgets, reach = LANES * problem.forgets, LANES * problem.reach
+    task = piece_rows(problem._replace(inners=1, forgets=forgets, reach=reach))
     # An odd number of cache lines between the pieces keeps them out of each other's cache sets.
     return (round_up(task / LANES, LANES) // LANES | 1) * LANES
 

@@ -50,7 +50,7 @@ def method(function: Callable[..., object], dim: bool = False) -> Callable[..., 
 
 
 class Accessor:
-    """Moving averages and statistics. Each method is the function of its name, with this object as `x`."""
+    """Each method is the function of its name, with this object as `x`."""
 
     def __init__(self, x: object) -> None:
         self._x = x

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
-from typing import TypeGuard, cast
+from typing import cast
 
 import numpy as np
 
@@ -20,8 +20,11 @@ Orders = dict[int, Order]  # of a container's rows, by their number, as it may h
 _DOWN = 0  # the usual axis. Testing for this very object is quick, and lets no False or 0.0 pass
 
 
-def _are_plain(inputs: tuple[object, ...]) -> TypeGuard[tuple[Array, ...]]:
-    return all([type(array) is np.ndarray and array.flags.aligned for array in inputs])  # noqa: C419
+def _short_with(request: Request, x: Array, further: Mapping[str, object]) -> object:
+    arrays = [array for array in further.values() if type(array) is np.ndarray]
+    if len(arrays) == len(further) and all([array.flags.aligned for array in (x, *arrays)]):  # noqa: C419
+        return shortcut_for_any(request, (x, *arrays))
+    return None
 
 
 def apply(
@@ -39,12 +42,9 @@ def apply(
     Calls on the same `x`, keys and times may share `orders`, and then only the first reads those.
     """
     if type(x) is np.ndarray and by is times is out is None and axis is _DOWN:
-        if further is None:
-            if (result := shortcut(request, x)) is not None:
-                return result
-        elif _are_plain(inputs := (x, *further.values())):
-            if (result := shortcut_for_any(request, inputs)) is not None:
-                return result
+        result = shortcut(request, x) if further is None else _short_with(request, x, further)
+        if result is not None:
+            return result
     arguments, orders = Arguments(axis, by, times, further or {}), {} if orders is None else orders
     if is_lazy(x):
         return _deferred(request, x, arguments, out)

@@ -1,6 +1,7 @@
-"""A part of the data, as streams and Dask see it: one update, or one chunk."""
+"""A part of the data, as Dask sees it: one chunk."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from fastema._describe.operators import Operator
 from fastema._engine.carry import Carry
 from fastema._engine.evaluate import arrange
 from fastema._engine.execute import Batch, execute
-from fastema._engine.table import Labels
 
 
 def as_matrix(array: Array, axis: int) -> Array:
@@ -36,7 +36,7 @@ class Part:
     ) -> None:
         self._x, self._starts = inputs[0], request.starts.values if request.starts else None
         keys = keys and keys.trimmed()
-        self.labels: Labels = [None] if keys is None else keys.listed()
+        self.labels: list[Hashable] = [None] if keys is None else keys.listed()
         self.order = arrange(request, len(self._x), keys, times)
         self.clock = self.order.times and self.order.times.clock
         self.is_empty = not (self._x.size and self.labels)

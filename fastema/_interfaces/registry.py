@@ -78,14 +78,14 @@ def public(
     definition: Definition,
 ) -> Callable[[Callable[Concatenate[object, P], object]], Function[P]]:
     """Register an operator's function. That gives it accessors, a stream and a place in `njit`."""
-    return lambda function: cast(Function[P], _register(definition, function))
+    return lambda function: cast(Function, _register(definition, function))
 
 
 def public_tuple(
     definition: Definition,
 ) -> Callable[[Callable[Concatenate[object, P], object]], TupleFunction[P]]:
     """`public`, for an operator with several outputs."""
-    return lambda function: cast(TupleFunction[P], _register(definition, function))
+    return lambda function: cast(TupleFunction, _register(definition, function))
 
 
 def _in_one_call(

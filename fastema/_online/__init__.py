@@ -1,1 +1,1 @@
-"""Operators a row at a time, for streams: a table from key to slot, and dense state for each slot."""
+"""Operators a row at a time, for streams: a table from key to slot, with dense state."""

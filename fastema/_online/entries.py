@@ -150,7 +150,7 @@ def _push(handle: int, arguments: int, count: int) -> int:
     """`push(x, time, key, token)` takes one row of one series, and returns its result.
 
     That is None if it needs Python's help. `handle` is an int: the gate's address plus flags. If
-    the row is PREPARED, `x` is a tuple of the inputs, `time` is in ticks, and the result is a tuple.
+    the row is PREPARED, `time` is in ticks, and `x` and the result are tuples.
     """
     flags = integer_of(handle)[0]
     gate, arrays = read(flags & -WORD, Gate)

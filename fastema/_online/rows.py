@@ -237,9 +237,10 @@ def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> Non
 
 @builder((1,), (LANES,))
 def taker(lanes: int) -> Compiled:
-    """Compile the C function `take(arrays, batch, rows, only_slot)`, which gives 0 if memory ran out.
+    """Compile the C function `take(arrays, batch, rows, only_slot)`.
 
-    The turn must have begun, with a log that has room for each record that each row changes.
+    The turn must have begun, with a log that has room for each record that each row changes. It
+    gives 0 if memory ran out.
     """
 
     def take(arrays: int, batch: int, rows: int, only_slot: int) -> int:

@@ -115,7 +115,7 @@ class Store:
         self, inputs: Sequence[Array], slots: Array | None, ticks: Array | None
     ) -> list[Array]:
         """Each output for matrices of (rows, series). Rows of slot -1 get NaN."""
-        dense = [np.require(matrix, FLOAT64, "CA") for matrix in inputs]
+        dense = [np.require(matrix, FLOAT64, ["C", "A"]) for matrix in inputs]
         outputs = [np.empty(dense[0].shape) for _ in range(self._plan.outputs)]
         self._do.take(self._address, self._arrays, (slots, ticks, *dense, *outputs), len(dense[0]))
         if slots is not None and slots.min() < 0:
@@ -127,7 +127,7 @@ class Store:
 
     def find(self, keys: Array, plain_only: bool = False) -> tuple[Array, int]:
         """The slots of some integers or objects, or -1; and how many of them are absent."""
-        keys = np.require(keys, object if keys.dtype == object else np.int64, "CA")
+        keys = np.require(keys, object if keys.dtype == object else np.int64, ["C", "A"])
         slots = self._codes(keys, entries.PLAIN if plain_only else entries.ANY)
         return slots, self._do.find(self._arrays, keys, slots, len(keys))
 
@@ -254,5 +254,5 @@ class Store:
             records[..., layout.TICK] = ticks.view(np.int64)[recent.bounds[1:] - 1, None]
         if plan.columns:
             records[..., layout.STALE] = 1
-            inputs = tuple(np.require(x, FLOAT64, "CA") for x in recent.inputs)
+            inputs = tuple(np.require(x, FLOAT64, ["C", "A"]) for x in recent.inputs)
             self._transfer(self._arrays, recent.bounds, ticks, inputs, True)

@@ -22,7 +22,7 @@ from fastema._algorithms.sorted_list import WORDS_PER_VALUE
 from fastema._algorithms.spans import BY_ROWS, BY_TIME, Expanding, Period, Query, Window
 from fastema._describe.dispatch import by_type
 from fastema._describe.eager import as_compiled
-from fastema._describe.stages import Signal, Stage, Wish, never_across, pointwise, stage
+from fastema._describe.stages import Signal, Wish, never_across, pointwise, stage
 from fastema._jit.compile import inline, jitable
 from fastema._operators import windows
 from fastema._operators.exponential import FORGOTTEN, Start, decay_of, smooth, weighted_mean
@@ -31,6 +31,7 @@ from fastema._operators.smoothing import Rates
 from fastema._simd.vectors import LANES, Vector, like, where
 
 Span = Window | Period | Expanding | Decay
+Choices = dict[type, Callable[..., Signal]]  # by the class of a span
 S = TypeVar("S", bound=Span)
 
 _FOLDED_WINDOW = 1000  # rows, beyond which eight windows outgrow the cache ("corr")
@@ -50,7 +51,7 @@ def _compiled_asking(span: types.BaseNamedTuple, _: types.Type) -> Callable[...,
 as_compiled(asking, _compiled_asking)
 
 
-def _expanding(name: str, present: Aggregate, state: type, **needs: object) -> dict[type, Stage]:
+def _expanding(name: str, present: Aggregate, state: type, **needs: object) -> Choices:
     empty = present.empty
     needs |= {"initial": inline(lambda p: empty), "forgets": lambda p: math.inf}
     describe = stage(f"expanding_{name}", state=state, reach=spans.subject_reach, **needs)
@@ -59,7 +60,7 @@ def _expanding(name: str, present: Aggregate, state: type, **needs: object) -> d
 
 def _everywhere(
     name: str, pair: tuple[Aggregate, Aggregate], state: type, inputs: int = 1, cost: int = 1
-) -> dict[type, Stage]:
+) -> Choices:
     """`pair` has the aggregates for complete windows, and for the values present."""
 
     def wish(p: Window) -> Wish:
@@ -71,12 +72,12 @@ def _everywhere(
         return Wish.ACROSS_ON_GAPS if p.least < spans.length(p) else Wish.ANY
 
     stages = sliding(name, *pair, inputs, cost=lambda p: cost, wish=wish)
-    return stages | _expanding(name, pair[1], state, inputs=inputs, cost=lambda p: cost)
+    return {**stages, **_expanding(name, pair[1], state, inputs=inputs, cost=lambda p: cost)}
 
 
 def _exponential(
     name: str, state: type, make: Callable[[bool], Callable[..., object]], inputs: int, cost: int
-) -> dict[type, Stage]:
+) -> Choices:
     """`make(timed)` returns the kernel. All fields of the state start at zero."""
     zeros = (0.0,) * len(state._fields)  # type: ignore[attr-defined]
     needs = {"state": state, "inputs": inputs, "initial": inline(lambda p: zeros)}

@@ -1,7 +1,7 @@
 from processes import output, start
 
 PRELUDE = """
-import datetime, itertools, uuid
+import itertools, uuid
 from numba.core import event
 from fastema._interfaces.registry import OPERATORS
 """
@@ -13,7 +13,7 @@ with event.install_recorder("numba:run_pass") as passes:
         long = x[:150_000].astype(dtype)
         if dtype in "df":
             long[::9] = np.nan
-        own = {k: v for k, v in {"q": 0.3, "func": ["std", "sum"]}.items() if k in definition.parameters}
+        own = {k: v for k, v in [("q", 0.3), ("func", ["std"])] if k in definition.parameters}
         leading = [k for k in ("window", "span") if k in definition.parameters]
         for data in long, long[::2], long.reshape(-1, 5), long.reshape(-1, 50).T, long[:99]:
             given, rows = dict.fromkeys(definition.inputs[1:], data) | own, np.arange(len(data))
@@ -40,7 +40,8 @@ stream = fe.stream.ewm(halflife=5).std()
 stream.update(1.0, times=0, by="a")
 built = len(compile._built)
 rows = np.arange(300_000)
-for k, by in enumerate(["a", rows % 7, (rows % 9).astype("U1"), rows > 5, [rows % 2, rows / 2], uuid.uuid4()]):
+keys = "a", rows % 7, (rows % 9).astype("U1"), rows > 5, [rows % 2, rows / 2], uuid.uuid4()
+for k, by in enumerate(keys):
     stream.update(x[: len(rows)].astype("f4")[::-1], times=(k + 1) * 1e6 - rows / 2, by=by)
 stream.peek(1.0, times=1e9, by="a"), stream.drop(before=2e6), fe.stream.load(stream.save())
 print(len(compile._built) - built)

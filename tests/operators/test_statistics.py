@@ -24,7 +24,7 @@ HARD = [
     ("sum", [1, 2, nan, 4], {"window": 3, "min_periods": 1}, 6),
     ("zscore", [1, 2, 3, 10], {"window": 3, "lag": 1}, 8),
 ]
-OF_ONE = "sum count var std min max median rank".split()
+OF_ONE = ["sum", "count", "var", "std", "min", "max", "median", "rank"]
 
 
 def planted(values, missing):

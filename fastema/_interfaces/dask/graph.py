@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from dask.task_spec import List, Task, TaskRef
 
-from fastema._engine.table import Table
 from fastema._interfaces.dask import steps
 from fastema._interfaces.dask.steps import HEAD, TAIL, Call
+from fastema._interfaces.dask.table import Table
 
 # A chain of tasks, however small, waits for the scheduler at each link, and meanwhile chunks pile
 # up in memory. So a scan has one link for this many chunks, and each task redoes the steps since.

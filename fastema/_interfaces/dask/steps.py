@@ -20,7 +20,7 @@ from fastema._describe.operators import Operator, Reach, Scan
 from fastema._engine import carry as carries
 from fastema._engine.carry import Carry
 from fastema._engine.execute import advance
-from fastema._engine.table import Labels, Table
+from fastema._interfaces.dask.table import Labels, Table
 from fastema._interfaces.parts import Part, as_matrix, from_matrix
 
 T = TypeVar("T")

@@ -17,7 +17,9 @@ def _split(
     """The parameters that a stream shares with a function, and the defaults of those it lacks."""
     parameters = dict(inspect.signature(function).parameters)
     del parameters["x"]
-    lacking = {n: parameters.pop(n).default for n in ("center", "out") if n in parameters}
+    lacking: dict[str, object] = {
+        n: parameters.pop(n).default for n in ("center", "out") if n in parameters
+    }
     return parameters, lacking
 
 

@@ -26,7 +26,7 @@ def shown(key: Hashable) -> Hashable:
     if isinstance(key, datetime.datetime | datetime.timedelta) and hasattr(key, "asm8"):  # pandas'
         if not getattr(key, "tzinfo", None):
             return shown(key.asm8)
-        return key if key.nanosecond else key.to_pydatetime()  # type: ignore[attr-defined]
+        return key if key.nanosecond else key.to_pydatetime()  # type: ignore[union-attr]
     if isinstance(key, np.datetime64 | np.timedelta64):
         coarse = key.astype(f"{key.dtype.char}8[us]") if isinstance(key.item(), int) else key
         return coarse.item() if coarse == key and not isinstance(coarse.item(), int) else key
@@ -34,7 +34,7 @@ def shown(key: Hashable) -> Hashable:
 
 
 def compared(key: Hashable) -> Hashable:
-    """What a `shown` key is compared by: equal numbers are one key, and so are a day and its start."""
+    """What a `shown` key is compared by. Equal numbers are one key, as are a day and its start."""
     if type(key) in _PLAIN:
         return key
     if isinstance(key, tuple):

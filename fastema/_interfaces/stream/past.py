@@ -64,7 +64,7 @@ def _spelled(tick: float, clock: Clock) -> str:
         if exact.denominator > 1:
             exact, unit = exact * 1000, smaller
     if clock.kind.startswith("datetimes"):
-        return f"{np.datetime64(int(exact), unit)}{'Z' * ('a zone' in clock.kind)}"
+        return f"{np.array(int(exact), f'M8[{unit}]')}{'Z' * ('a zone' in clock.kind)}"
     return f"{int(exact)} {unit}"
 
 

@@ -20,7 +20,7 @@ from fastema._describe.definitions import Request
 from fastema._describe.operators import Operator
 from fastema._engine.carry import Carry
 from fastema._engine.execute import compute
-from fastema._interfaces.stream.keys import objects, shown
+from fastema._interfaces.stream.keys import identities, objects, shown
 from fastema._interfaces.stream.past import Contents, Past, filled_store
 
 FORMAT = 2
@@ -157,6 +157,13 @@ def _recover_last(contents: Contents, operator: Operator) -> Array:
     return last
 
 
+def _without_twins(contents: Contents) -> Contents:
+    """Version 0.1 kept some equal keys apart, by their types. The later one stands for both."""
+    places = {key: k for k, key in enumerate(identities(contents.keys)[0].tolist())}
+    kept = np.fromiter(places.values(), np.int64, len(places))
+    return Contents(contents.keys[kept], contents.carry.select(kept), contents.last[:, kept])
+
+
 def _clock(saved: State | None) -> Clock | None:
     if saved is None:
         return None
@@ -227,7 +234,7 @@ def _past(saved: State, version: int, request: Request, is_sealed: bool) -> Past
     )
     contents = Contents(keys, Carry(state, recent), saved["last"])
     if version == 1 and saved["last"].size:
-        contents = contents._replace(last=_recover_last(contents, operator))
+        contents = _without_twins(contents._replace(last=_recover_last(contents, operator)))
     store = filled_store(request, contents, clock, keyed)
     return Past(shape, columns and [*map(_key, columns)], keyed, store)
 

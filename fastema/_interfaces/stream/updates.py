@@ -115,7 +115,7 @@ def _rows_in(x: object, axis: object) -> int:
         return len(x)
     if hasattr(x, "sizes"):  # xarray's
         return x.sizes.get(axis) or ([*x.sizes.values(), 0][axis] if isinstance(axis, int) else 0)
-    shape, axis = np.shape(x), {"index": 0, "columns": 1}.get(axis, axis)  # type: ignore[arg-type, call-overload]
+    shape, axis = np.shape(x), {"index": 0, "columns": 1}.get(axis, axis)  # type: ignore[call-overload]
     return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else 0
 
 

@@ -129,7 +129,7 @@ def test_single_times_of_any_type(spell, unit):
     got = [*stream.update(x[:1], times=np.array(times[:1], f"M8[{unit}]"), by="a")]
     got += [stream.update(v, times=spell(t), by="a") for v, t in zip(x[1:], times[1:], strict=True)]
     np.testing.assert_allclose(got, fe.ema(x, halflife="2s", times=times), 1e-14)
-    with pytest.raises(ValueError, match="key 'a' is late.*T12:00:01, .*T12:00:07"):
+    with pytest.raises(ValueError, match=r"key 'a' is late.*T12:00:01, .*T12:00:07"):
         stream.update(1.0, times=spell(times[1]), by="a")
     stream.drop(before=times[-1])
     assert stream.keys() == ["a"]

@@ -50,7 +50,7 @@ class Machine(RuleBasedStateMachine):
         return self.operator(fe, x, **{"times": times} if self.timed else {})
 
     def attempt(self, method, rows, singly):
-        """Make the call and check it. Return the rows of each key after it, and how many were late."""
+        """Make the call and check it. Return each key's rows after it, and how many were late."""
         x, times, by = map(
             list, zip(*((v, self.now + step, key) for v, step, key in rows), strict=True)
         )

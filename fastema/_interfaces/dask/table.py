@@ -1,4 +1,4 @@
-"""Carries by key, in a table that never changes."""
+"""Carries by key, in a table that never changes, as the tasks of a Dask graph need."""
 
 import itertools
 from collections.abc import Callable, Hashable
