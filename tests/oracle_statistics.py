@@ -239,7 +239,9 @@ def bbands(x, window, k=2):
     (mean, mean_error) = oracle.sma(x, window)
     std, error = statistic("rolling", "std", x, window=window, ddof=0)
     error = np.where(
-        np.isinf(error), error, mean_error + k * np.nan_to_num(error) + 1e-15 * k * std
+        np.isinf(error),
+        error,
+        mean_error + k * np.where(error < np.inf, error, 0) + 1e-15 * k * std,
     )
     return [(mean + k * std, error), (mean, mean_error), (mean - k * std, error)]
 

@@ -48,15 +48,24 @@ _add("Windows", "ema, alpha 1e-5", 1.5, w.array, "ema", 199_999)
 _add("Windows", "ema, alpha 1e-5, adjust=False", 1.5, w.array, "ema", 199_999, adjust=False)
 _add("Windows", "ema, span 100,000, init=sma", 1.5, w.array, "ema", 100_000, init="sma")
 for average in "sma", "wma":
-    for window in 5, 20, 200, 1000:
+    for window in 3, 5, 20, 40, 60, 200, 1000:
         _add("Windows", f"{average}, window {window:,}", 3, w.array, average, window)
 _add("Windows", "sma, window 100,000", 1.5, w.array, "sma", 100_000)
 
 for taps, target in {5: 2, 20: 6, 64: 6, 256: 2, 2048: 1.2, 16_384: 1.2}.items():
     _add("Weights", f"wma, {taps:,} weights", target, w.weights, taps)
+_add("Weights", "wma, 10,000 weights, by 10 keys", 0.5, w.weights_by_key)
 
 for average, target in {"ema": 3, "sma": 3, "wma": None}.items():
     _add("Gaps", f"{average}, 5% missing", target, w.gaps, average, 0.05)
+
+for name, target, data in (
+    ("float32", 3, partial(w.noise, dtype=np.float32)),
+    ("500,000 x 3", 2, partial(w.noise, (500_000, 3))),
+    ("50 x 40,000", 2, partial(w.noise, (50, 40_000))),
+    ("every other element", 1.5, w.strided),
+):
+    _add("Gaps", f"sma, min_periods=1, {name}", target, w.array, "sma", data=data, min_periods=1)
 
 _add_each("Dtypes", "float32", 3, partial(w.noise, dtype=np.float32))
 _add_each("Dtypes", "int64", None, partial(w.noise, dtype=np.int64))
@@ -89,6 +98,15 @@ for average in "ema", "sma":
     _add("Frames", f"{average}, pandas Series", 10, w.pandas_accessor, average, w.MILLION)
     _add("Frames", f"{average}, pandas 10,000 x 200", 10, w.pandas_accessor, average, (10_000, 200))
     _add("Frames", f"{average}, polars expression", 5, w.polars_expression, average)
+    _add("Frames", f"{average}, pandas Series of 250", 1.5, w.pandas_accessor, average, 250)
+    _add(
+        "Frames",
+        f"{average}, polars expression, 10,000 rows",
+        1,
+        w.polars_expression,
+        average,
+        10_000,
+    )
 _add("Frames", "sma, Dask, 20 million points", 4, w.dask_sma)
 
 for average in "ema", "sma":
@@ -142,6 +160,9 @@ _add("Forecasts", "forecast, fit 1,000 series of 200", 50, w.forecast)
 
 for average in "rma", "dema", "tema", "t3", "trima", "hma", "zlema", "alma", "kama", "vwma":
     _add("Charts", average, 2, w.chart, average)
+for average in "rma", "dema", "tema", "t3", "zlema", "kama":
+    _add("Charts", f"{average}, 2,500 x 2,000, missing at both ends", 2, w.chart_panel, average)
+_add("Charts", "vwma, 10,000 x 200, order C", 0.7, w.volumes_in_c_order)
 
 for window in 20, 250:
     for method, target in {"var": 2.5, "std": 5, "zscore": 5, "corr": 5, "beta": 5}.items():
@@ -205,6 +226,10 @@ GATED = (
     "forecast, fit 1,000 series of 200",
     "tema",
     "kama",
+    "kama, 2,500 x 2,000, missing at both ends",
+    "sma, min_periods=1, every other element",
+    "sma, pandas Series of 250",
+    "wma, 10,000 weights, by 10 keys",
     "std, window 20",
     "corr, window 250",
     "max, window 20, walk",

@@ -50,6 +50,14 @@ def planted(value: float, rows: slice) -> np.ndarray:
     return x
 
 
+def listed(order: str = "C") -> np.ndarray:
+    """A panel of prices, each of which starts late and ends early."""
+    x, rng = noise((2500, 2000), order=order), np.random.default_rng(1)
+    rows, (starts, ends) = np.arange(len(x))[:, None], rng.integers(1, 500, (2, x.shape[1]))
+    x[(rows < starts) | (rows >= len(x) - ends)] = np.nan
+    return x
+
+
 def strided() -> np.ndarray:
     return noise(2 * MILLION)[::2]
 
@@ -92,6 +100,28 @@ def chart(average: str) -> Work:
     return Work(call, peers.chart(average, *args), partial(loops.copying, x))
 
 
+def chart_panel(average: str) -> Work:
+    """TA-Lib is NaN after a series ends, where fastema repeats its last result."""
+    x = listed()
+    call = reading(partial(getattr(fe, average), x, WINDOW), lambda result: result + 0 * x)
+    return Work(
+        call, {"TA-Lib": peers.chart(average, x, WINDOW)["TA-Lib"]}, partial(loops.copying, x)
+    )
+
+
+def volumes_in_c_order() -> Work:
+    x = noise((10_000, 200))
+    by_rows, by_columns = (x, x[::-1].copy()), (x.copy("F"), x[::-1].copy("F"))
+    rival = {"fastema in order F": lambda _: partial(fe.vwma, *by_columns, WINDOW)}
+    return Work(partial(fe.vwma, *by_rows, WINDOW), rival)
+
+
+def weights_by_key() -> Work:
+    x, weights, keys = noise(), noise(10_000), np.arange(MILLION) // (MILLION // 10)
+    call = reading(partial(fe.wma, x, weights=weights, by=keys), lambda result: result[-1000:])
+    return Work(call, {"fastema with no keys": lambda _: partial(fe.wma, x, weights=weights)})
+
+
 def sweep(average: str) -> Work:
     x, windows = noise(100_000), range(5, 165, 5)
     call = partial(getattr(fe, average), x, windows)
@@ -123,8 +153,8 @@ def pandas_accessor(average: str, shape: Any) -> Work:
     )
 
 
-def polars_expression(average: str) -> Work:
-    pl, x = _with_accessor("polars"), noise()
+def polars_expression(average: str, rows: int = MILLION) -> Work:
+    pl, x = _with_accessor("polars"), noise(rows)
     frame = pl.DataFrame({"x": x})
     return Work(
         lambda: frame.select(getattr(pl.col("x").fastema, average)(WINDOW)),

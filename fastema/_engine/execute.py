@@ -14,6 +14,7 @@ from fastema._engine.carry import Carry, tail
 from fastema._engine.run import run
 
 _WORTH_SPLITTING = 4  # times its history, from which a batch is not copied to join the two
+_MOST_PADDED = 3  # times the rows, beyond which keys are too short to be padded
 
 
 class Batch(NamedTuple):
@@ -122,6 +123,8 @@ def compute(
         in_place = outputs[0].shape == x.shape and not operator.lag
         results = outputs[0] if in_place else np.empty(x.shape)
         method(x, results)
+    elif operator.other_method(x.shape[1]):
+        results = _by_other_method(operator, rows)
 
     if results is None:
         state = run(operator, rows, outputs, out_bounds, state)
@@ -130,6 +133,22 @@ def compute(
     if operator.lag:
         _blank_lagged(operator.lag, rows, outputs, out_bounds)
     return state
+
+
+def _by_other_method(operator: Operator, rows: Rows) -> Array | None:
+    """The results for several keys, as one series in which missing rows keep them apart."""
+    (x,), first, apart = rows.inputs, rows.bounds[0], max(operator.reach)
+    padded_rows = x.shape[1] + apart * rows.keys
+    if padded_rows > _MOST_PADDED * x.shape[1] or not (
+        method := operator.other_method(padded_rows)
+    ):
+        return None
+    places = ranges(rows.bounds[:-1] + apart * np.arange(rows.keys), rows.lengths)
+    padded, results = np.full((2, x.shape[0], padded_rows, x.shape[2]), math.nan)
+    padded[:, places] = x[:, first:]
+    method(padded, results)
+    results[:, first : x.shape[1]] = results[:, places]
+    return results[:, : x.shape[1]]
 
 
 def _blank_lagged(lag: int, rows: Rows, outputs: tuple[Array, ...], out_bounds: Array) -> None:

@@ -60,12 +60,16 @@ class Job:
         """`run` for one key with no carry, if it needs only the arrays' addresses."""
         if self._guesses or self._if_gaps:
             return None
-        head = self._program.code, None, None, self._operator.initial, None, None
+        program, initial, drive = self._program, self._operator.initial, driver().call
+
+        def arguments(arrays: tuple[Array, ...]) -> tuple[Array | None, ...]:
+            """It holds on to the whole program, which keeps alive what the code points to."""
+            return program.code, None, None, initial, None, None, *arrays
+
         if self._tasks == 1:
-            drive = driver().call
-            return lambda arrays: drive(None, head + arrays, rows, rows)
+            return lambda arrays: drive(None, arguments(arrays), rows, rows)
         share, tasks = crew().run, range(self._tasks)
-        return lambda arrays: share(tasks, self._cuts.is_large, head + arrays, rows, rows)
+        return lambda arrays: share(tasks, self._cuts.is_large, arguments(arrays), rows, rows)
 
     def _assemble(self, cuts: Cuts, own_states: bool) -> Program:
         problem = self._problem

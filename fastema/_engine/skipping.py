@@ -11,11 +11,11 @@ from fastema._jit.compile import Compiled, build, builder, inline
 
 
 def has_gap(x: Array) -> bool:
-    """Whether a value is missing after one that is present."""
-    if x.dtype.kind != "f" or not np.isnan(x.min()):
+    """Whether a value is missing between two that are present, in (outer, rows, inner) data."""
+    if x.dtype.kind != "f" or not np.count_nonzero(missing := np.isnan(x)):
         return False
-    missing = np.isnan(x)
-    return bool((missing[:, 1:] > missing[:, :-1]).any())
+    resumes = missing[:, :-1] > missing[:, 1:]  # once is fine, for a series that starts late
+    return np.count_nonzero(resumes) > np.count_nonzero(missing[:, 0] & resumes.any(1))
 
 
 @inline

@@ -177,7 +177,7 @@ class Store:
             self._arrays.objects[: len(self), 1][slots],
         )
         integers = np.flatnonzero(codes < LIMIT)
-        bare = integers[np.fromiter((key is None for key in shown[integers]), bool, len(integers))]
+        bare = integers[np.array([key is None for key in shown[integers]], bool)]
         if len(bare) == len(codes):
             return codes.copy()
         shown = shown.copy()

@@ -174,3 +174,12 @@ def test_arrays_that_touch_a_protected_page(call, at_end):
             np.testing.assert_allclose(call(source), expected, rtol=1e-12)
             got = call(source, out=fenced(x, order, at_end))
             np.testing.assert_allclose(got, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(9,), (9, 3), (90_000,)])
+def test_a_call_outlives_the_plans_of_later_ones(shape):
+    x = prices(*shape)
+    first = fe.vwma(x, x, 2), fe.wma(x, weights=range(1, 4))
+    for rows in range(600):
+        fe.sma(np.ones((rows + 1, 3)), rows + 1)
+    np.testing.assert_equal((fe.vwma(x, x, 2), fe.wma(x, weights=range(1, 4))), first)

@@ -116,3 +116,19 @@ def test_after_an_infinity(name):
     x[100] = np.inf
     expected = {"rma": np.inf} | dict.fromkeys(["dema", "tema", "t3", "zlema"], nan)
     close(getattr(fe, name)(x, *volume, 5)[-1], expected.get(name, usual))
+
+
+@pytest.mark.parametrize("name", ["rma", "dema", "tema", "t3", "zlema", "kama"])
+@pytest.mark.parametrize("order", "CF")
+def test_series_that_start_late_and_end_early(name, order):
+    x, ends = (
+        np.asarray(prices(900, 30), order=order),
+        np.random.default_rng(0).integers(0, 450, (30, 2)),
+    )
+    expected = np.full(x.shape, np.nan)
+    for column, (start, short) in enumerate(ends):
+        stop = len(x) - short
+        expected[start:stop, column] = getattr(fe, name)(x[start:stop, column], 9)
+        expected[stop:, column] = expected[stop - 1, column]
+        x[:start, column] = x[stop:, column] = np.nan
+    np.testing.assert_allclose(getattr(fe, name)(x, 9), expected, 1e-12)

@@ -212,3 +212,15 @@ def test_closed_rows_agree_with_pandas(closed, center):
 def test_closed_left_stays_within_each_key():
     got = fe.sma([1, 100, 3, 300, 5, 500], 2, closed="left", by=[0, 1] * 3)
     np.testing.assert_equal(got, [np.nan] * 4 + [2, 200])
+
+
+@pytest.mark.parametrize("options", [{}, {"min_periods": 3, "center": True}, {"lag": 2}])
+def test_many_weights_by_key(options):
+    x, by = prices(30_000, 2, missing=0.0002), np.random.default_rng(0).integers(-1, 4, 30_000)
+    weights = np.arange(600) % 7 + 1
+    got = fe.wma(x, weights=weights, by=np.ma.masked_less(by, 0), **options)
+    assert np.isnan(got[by < 0]).all()
+    for key in range(4):
+        np.testing.assert_allclose(
+            got[by == key], fe.wma(x[by == key], weights=weights, **options), 1e-12
+        )

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from fastema._containers.base import lists_columns, read_keys
-from fastema._data.arrays import Array
+from fastema._data.arrays import Array, is_missing
 from fastema._data.keys import Keys, keys_of
 from fastema._online.keys import LIMIT
 from fastema._online.store import Store
@@ -38,7 +38,7 @@ def compared(key: Hashable) -> Hashable:
     if type(key) in _PLAIN:
         return key
     if isinstance(key, tuple):
-        return tuple(map(compared, key))
+        return tuple(None if is_missing(part) else compared(part) for part in key)
     if isinstance(key, np.datetime64 | np.timedelta64):
         return key.astype(f"{key.dtype.char}8[ns]")
     if type(key) is datetime.date:

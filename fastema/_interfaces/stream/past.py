@@ -31,10 +31,11 @@ class Contents(NamedTuple):
     keys: Array  # as they are shown
     carry: Carry
     last: Array  # the last results, as (outputs, keys, series)
+    starts: Array | None  # of each series, for keys to come
 
     @classmethod
     def of(cls, store: Store) -> "Contents":
-        return cls(store.keys(), store.carry(), store.last_results())
+        return cls(store.keys(), store.carry(), store.last_results(), store.starts)
 
 
 def new_store(request: Request, series: int, clock: Clock | None, keyed: bool) -> Store:
@@ -47,8 +48,9 @@ def new_store(request: Request, series: int, clock: Clock | None, keyed: bool) -
 
 def filled_store(request: Request, contents: Contents, clock: Clock | None, keyed: bool) -> Store:
     """A new store with these contents, whose times are counted anew on this clock."""
-    keys, (state, recent), last = contents
+    keys, (state, recent), last, starts = contents
     store = new_store(request, last.shape[-1], clock, keyed)
+    store.starts = starts
     store.add(*identities(keys))
     if clock and recent.times:
         recent = recent._replace(times=recounted(recent.times, clock))

@@ -59,13 +59,14 @@ def _sum_of(past: State) -> int:
     """Of a past whose entries are arrays."""
     spelled = "\0".join(map(_spelled, past["keys"])).encode("utf-8", "surrogatepass")
     floats = [*past["state"].values(), *past["rows"].values(), past["last"]]
+    floats += [] if past["starts"] is None else [past["starts"]]
     arrays = past["lengths"], past["ticks"], *floats, *map(np.isnan, floats)
     return _checksum(*arrays, start=zlib.crc32(spelled))
 
 
 def entries(past: Past, inputs: tuple[str, ...]) -> State:
     """A past by its entries, with the keys as an array and no checksum."""
-    (keys, (state, recent), last), clock = Contents.of(past.store), past.store.clock
+    (keys, (state, recent), last, starts), clock = Contents.of(past.store), past.store.clock
     return {
         "shape": list(past.shape),
         "columns": past.labels and [*map(shown, past.labels)],
@@ -74,6 +75,7 @@ def entries(past: Past, inputs: tuple[str, ...]) -> State:
         "keys": keys if past.keyed else objects([None]),
         "state": dict(zip(past.store.operator.fields, state, strict=True)),
         "last": last,
+        "starts": None if starts is None else starts.copy(),
         "lengths": recent.lengths,
         "rows": {name: rows[0] for name, rows in zip(inputs, recent.inputs, strict=True)},
         "ticks": recent.times.ticks if recent.times else np.empty(0, np.int64),
@@ -127,7 +129,10 @@ def _from_format_1(saved: State, operator: Operator, ticks: Array) -> State:
     _require(saved["checksum"] == checksum, "its checksum is wrong")
     keys, series, fields = len(lengths), math.prod(saved["shape"]), operator.fields
     _require(values.size == lengths.sum() * series, "its values do not fit its shape")
-    saved = saved | {"last": np.full((1, keys, series), np.nan)}  # see `_recover_last`
+    saved = saved | {
+        "starts": None,
+        "last": np.full((1, keys, series), np.nan),
+    }  # see `_recover_last`
     if not fields:
         return saved | {"state": {}, "rows": {"x": values}}
     _require(np.all(lengths == len(fields)), "its values do not fit the settings")
@@ -161,7 +166,7 @@ def _without_twins(contents: Contents) -> Contents:
     """Version 0.1 kept some equal keys apart, by their types. The later one stands for both."""
     places = {key: k for k, key in enumerate(identities(contents.keys)[0].tolist())}
     kept = np.fromiter(places.values(), np.int64, len(places))
-    return Contents(contents.keys[kept], contents.carry.select(kept), contents.last[:, kept])
+    return Contents(contents.keys[kept], contents.carry.select(kept), contents.last[:, kept], None)
 
 
 def _clock(saved: State | None) -> Clock | None:
@@ -196,6 +201,7 @@ def _typed(saved: State, operator: Operator, inputs: tuple[str, ...], ticks: Arr
         "state": {name: floats(saved["state"][name], keys, series) for name in operator.fields},
         "rows": {name: floats(saved["rows"][name], lengths.sum(), series) for name in inputs},
         "last": floats(saved["last"], len(operator.outputs), keys, series),
+        "starts": None if saved["starts"] is None else floats(saved["starts"], series).copy(),
         "lengths": lengths,
         "ticks": ticks,
     }
@@ -232,7 +238,7 @@ def _past(saved: State, version: int, request: Request, is_sealed: bool) -> Past
     recent = Rows(
         tuple(x[None] for x in saved["rows"].values()), bounds, clock and Times(ticks, clock)
     )
-    contents = Contents(keys, Carry(state, recent), saved["last"])
+    contents = Contents(keys, Carry(state, recent), saved["last"], saved["starts"])
     if version == 1 and saved["last"].size:
         contents = _without_twins(contents._replace(last=_recover_last(contents, operator)))
     store = filled_store(request, contents, clock, keyed)

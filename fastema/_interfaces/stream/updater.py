@@ -63,6 +63,7 @@ class _Turn:
     """What it takes to undo an update that went by way of the lock."""
 
     is_locked = False
+    is_kept = True  # False for a peek
     before: tuple[Past | None, object, int, _Shortcuts]  # the stream's attributes
     store: Store | None = None
     log: Array
@@ -231,12 +232,13 @@ class Updater:
         """Return what `update` would, and change nothing: for a bar that is still forming."""
         if results := self._one_row(self._shortcuts.peek_prepared, x, times, by, further, None):
             return results[0] if self._is_simple else self._result(results)
-        with self._lock:
-            turn = _Turn()
-            try:
-                return self._by_lock(turn, x, {"times": times, "by": by, **further})
-            finally:
-                self._undo(turn)
+        turn = _Turn()
+        turn.is_kept = False
+        try:
+            return self._by_lock(turn, x, {"times": times, "by": by, **further})
+        except BaseException:
+            self._undo(turn)
+            raise
 
     def _one_row(
         self,
@@ -286,16 +288,24 @@ class Updater:
             try:
                 update = updates.read(x, given, self._columns, self._axis, self._timed, self._past)
                 request = self._request(update.data.times is not None)
-                outputs = self._take(turn, request, update)
-                if update.single:
-                    return self._result(out[0] for out in outputs)
-                wrap = (lambda out, _: out) if update.bare else update.data.wrap
-                if request.stacked:
-                    return wrap(np.stack(outputs, -1), request)
-                return request.named([wrap(out, request) for out in outputs])
+                outputs, after = self._take(turn, request, update)
+                result = self._wrapped(outputs, request, update)
+                if after and turn.is_kept:  # last, as it opens the gate to other threads
+                    self._adopt(*after)
+                else:
+                    self._undo(turn)
+                return result
             except BaseException:
                 self._undo(turn)  # before another thread can see it
                 raise
+
+    def _wrapped(self, outputs: list[Array], request: Request, update: updates.Update) -> object:
+        if update.single:
+            return self._result(out[0] for out in outputs)
+        wrap = (lambda out, _: out) if update.bare else update.data.wrap
+        if request.stacked:
+            return wrap(np.stack(outputs, -1), request)
+        return request.named([wrap(out, request) for out in outputs])
 
     def _undo(self, turn: _Turn) -> None:
         with self._lock:
@@ -305,8 +315,10 @@ class Updater:
                 if self._past:
                     self._past.store.open()
 
-    def _take(self, turn: _Turn, request: Request, update: updates.Update) -> list[Array]:
-        """Each output, in the shape of the update's values."""
+    def _take(
+        self, turn: _Turn, request: Request, update: updates.Update
+    ) -> tuple[list[Array], tuple[Past, list[Array], int] | None]:
+        """Each output in the shape of the update's values, and what to `_adopt` if it has any."""
         data, times = update.data, update.data.times
         require_times(request, times)
         inputs, axis, aligned = data.inputs, data.axis, data.aligned(request)
@@ -315,7 +327,7 @@ class Updater:
         starts = starts_of(aligned, shape, axis)
         check_lengths(None, times, rows)
         if not inputs[0].size:
-            return [np.empty(shape, dtype) for _ in request.samples[0].outputs]
+            return [np.empty(shape, dtype) for _ in request.samples[0].outputs], None
 
         past = self._past
         order: slice | Array = slice(None)
@@ -333,7 +345,9 @@ class Updater:
         log = store.new_log(rows if past.keyed or times else 1)
         turn.token, turn.log = store.begin(log), log
         turn.before, turn.store = (self._past, self._value, self._skipped, self._shortcuts), store
-        if starts is not None:  # those with no labels go by the first update's positions
+        if (
+            starts is not None and store.starts is None
+        ):  # those with no labels go by the first update's positions
             store.starts = starts.ravel()[slice(None) if aligned is request else order]
         slots = slots_of(store, update.by) if past.keyed else None
         if slots is None and not len(store):
@@ -343,12 +357,11 @@ class Updater:
         matrices = [as_matrix(array, axis)[:, order] for array in inputs]
         results, late = advance(past, matrices, slots, times, self._skips_late)
         results = [result.astype(dtype, copy=False) for result in results]
-        self._adopt(
-            past, [result[-1].reshape(past.shape) for result in results], self._skipped + late
-        )
+        last = [result[-1].reshape(past.shape) for result in results]
         if not isinstance(order, slice):
             results = [result[:, np.argsort(order)] for result in results]
-        return [from_matrix(result, shape, axis) for result in results]
+        outputs = [from_matrix(result, shape, axis) for result in results]
+        return outputs, (past, last, self._skipped + late)
 
     def _on_clock(self, past: Past, request: Request, times: Times) -> Past:
         """The past on a clock that can count these times too."""

@@ -30,9 +30,10 @@ def is_single(x: object) -> bool:
 
 def _labelled_rows(rows: object) -> object | None:
     """A list of pandas Series or of DataArrays, as one container that keeps their labels."""
-    if not is_listed(rows) or not (labelled := [*filter(_has_labels, rows[:1])]):
+    if not (is_listed(rows) and rows and hasattr(rows[0], "__len__")):
         return None
-    first = labelled[0]
+    if (first := next(filter(_has_labels, rows), None)) is None:
+        return None
     if not all(type(row) is type(first) for row in rows):
         raise TypeError(f"rows with labels must all be of one kind, such as {type(first).__name__}")
     if hasattr(first, "dims"):
@@ -62,7 +63,8 @@ def _is_one_key(by: object, x: object, rows: int, past: Past | None) -> bool:
         names = _names(x)
         named = by in names or all(part in names for part in by)
         return not named and (len(by) != rows or is_like_held)
-    return is_name(by) and by not in _names(x)
+    # Text that differs from a column's name only by its case is more likely a slip than a key.
+    return is_name(by) and not any(str(name).casefold() == str(by).casefold() for name in _names(x))
 
 
 def _lists_keys(by: object, rows: int, past: Past | None) -> bool:
@@ -71,7 +73,7 @@ def _lists_keys(by: object, rows: int, past: Past | None) -> bool:
         return False
     if past and past.labels is not None and rows <= 8:  # a column of values is no column of keys
         return any(key in past.labels for key in by)
-    return not isinstance(by[0], str) if by else False
+    return rows == 1 and not isinstance(by[0], str)
 
 
 def read(
@@ -94,9 +96,10 @@ def read(
     if single:
         by, times = (None if one is None else [one] for one in (by, times))
         x, axis, columns = [x], 0, {name: [value] for name, value in columns.items()}
-    elif frame is not None:
+    else:
         tables = {name: _labelled_rows(value) for name, value in columns.items()}
-        x, columns = frame, columns | {k: table for k, table in tables.items() if table is not None}
+        x = x if frame is None else frame
+        columns |= {name: table for name, table in tables.items() if table is not None}
 
     keys = None
     if given.get("by") is not None and not single:
@@ -107,7 +110,21 @@ def read(
         elif _lists_keys(by, rows, past):
             by, keys = None, by
     data = unwrap(x, axis, by, times, columns, timed)
+    _require_matched(x, data, axis, past)
     return Update(data, data.arguments.by if keys is None else keys, single, frame is not None)
+
+
+def _require_matched(x: object, data: Unwrapped, axis: object, past: Past | None) -> None:
+    """Further inputs are matched to `x` by labels only if both are of one library."""
+    wanted = data.labels or (past and past.labels)
+    for name, value in data.arguments.further.items():
+        if adapter_of(value) not in (None, adapter_of(x)) and len(np.shape(value)) > 1:  # type: ignore[arg-type]
+            labels = unwrap(value, axis).labels
+            wanted = wanted or labels
+            if labels not in (None, wanted):
+                raise ValueError(
+                    f"{name} must have its columns in the order of x's, or be of x's library"
+                )
 
 
 def _rows_in(x: object, axis: object) -> int:

@@ -82,6 +82,28 @@ def test_rows_are_matched_by_their_labels():
         stream.update([pd.Series({"A": 1.0, "C": 1.0})])
 
 
+def test_labels_of_further_inputs_are_never_ignored():
+    stream, frame = fe.stream.VWMA(1), pd.DataFrame({"A": [1.0], "B": [0.0]})
+    np.testing.assert_equal(stream.update(frame, volume=frame[["B", "A"]]).values, [[1, nan]])
+    for volume in frame[["B", "A"]], [frame.iloc[0][::-1]]:
+        with pytest.raises(ValueError, match="volume must have its columns"):
+            stream.update([[1.0, 1.0]], volume=volume)
+    with pytest.raises(TypeError, match="all be of one kind"):
+        stream.update([[1.0, 1.0], frame.iloc[0][::-1]], volume=np.ones((2, 2)))
+
+
+def test_names_stay_names():
+    frame = pd.DataFrame([[7, 8, 1.0], [7, 8, 3.0]])
+    assert fe.stream.SMA(2).update(frame, by=[0, 1]).iloc[-1].tolist() == [2]
+    with pytest.raises(ValueError, match="by names 'Id'"):
+        fe.stream.SMA(2).update(pd.DataFrame({"id": [1], "v": [1.0]}), by="Id")
+
+
+def test_a_missing_part_of_a_key_makes_no_new_keys():
+    stream = fe.stream.expanding().sum()
+    assert [stream.update(1.0, by=("x", float("nan"))) for _ in range(3)] == [1, 2, 3]
+
+
 def test_coordinates_are_matched_and_saved():
     grid = xr.DataArray(prices(4, 2, 2), {"a": [5, 6], "b": ["u", "v"]}, ["t", "a", "b"])
     for data in grid, xr.Dataset({"grid": grid, "line": grid[:, 0, 0].reset_coords(drop=True)}):

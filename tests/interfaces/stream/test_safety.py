@@ -1,5 +1,6 @@
 """An update is all or nothing, threads corrupt nothing, and saved bytes are checked."""
 
+import copy
 import datetime as dt
 import decimal
 import io
@@ -39,31 +40,40 @@ def started(columns):
     return stream
 
 
+def interrupted(action, strike):
+    """Act, with a KeyboardInterrupt at one of the places where Python can raise it, if there are
+    that many: as a function starts, and after a call of C returns."""
+    events = iter(range(10**6))
+
+    def profiler(frame, event, _):
+        outside = frame.f_code.co_filename == __file__
+        if event in ("call", "c_return") and not outside and next(events) == strike:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profiler)
+        action()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+    return next(events) > strike
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", UPDATES)
 def test_an_interrupt_after_any_call_changes_nothing(name):
-    """Python raises KeyboardInterrupt as a function starts, and after a call of C returns."""
     columns, update = UPDATES[name]
     for strike in range(10**4):
-        stream, twin, events = started(columns), started(columns), iter(range(10**6))
+        stream, twin, results = started(columns), started(columns), []
         before = stream.save()
-
-        def profiler(frame, event, _, strike=strike, events=events):
-            in_test = frame.f_code.co_filename == __file__
-            if event in ("call", "c_return") and not in_test and next(events) == strike:
-                raise KeyboardInterrupt
-
-        try:
-            sys.setprofile(profiler)
-            update(stream, 7)
-        except KeyboardInterrupt:
+        if not interrupted(lambda s=stream, r=results: r.append(update(s, 7)), strike):
+            break
+        if not results:  # Python drops an interrupt in a finaliser
             assert stream.save() == before
-            np.testing.assert_equal(np.asarray(update(stream, 7)), np.asarray(update(twin, 7)))
-            assert stream.save() == twin.save()
-        else:
-            if next(events) <= strike:
-                break
-        finally:
-            sys.setprofile(None)
+            results.append(update(stream, 7))
+        np.testing.assert_equal(np.asarray(results[0]), np.asarray(update(twin, 7)))
+        assert stream.save() == twin.save()
     assert strike > 0
 
 
@@ -97,6 +107,18 @@ def test_real_signals(rows):
         signal.signal(signal.SIGVTALRM, before)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupted_peek_changes_nothing():
+    stream, strikes = fe.stream.expanding().sum(), 0
+    stream.update(0.0)
+    for strike in range(10**4):
+        if not interrupted(lambda: stream.peek([1.0]), strike):
+            break
+        strikes += 1
+        assert stream.value == stream.update(0.0) == 0
+    assert strikes > 50
+
+
 def test_threads_lose_no_row():
     stream, interval = fe.stream.rolling(10**9, min_periods=1).sum(), sys.getswitchinterval()
 
@@ -109,6 +131,8 @@ def test_threads_lose_no_row():
             by = [uuid.UUID(int=k + 200 * step) for k in range(200)]
             stream.update(np.ones(201), by=[*by, "hot"])
             stream.peek(np.ones(300), by="hot")
+            for _ in range(20):
+                stream.peek([1.0], by="hot")
             stream.drop(by)
 
     threads = [threading.Thread(target=work) for work in (singly, singly, in_batches, in_batches)]
@@ -169,6 +193,13 @@ def test_saving_keeps_the_settings(make):
     np.testing.assert_equal(loaded.value, stream.value)
     later = frame[20:][["y", "k", "t", "x"]]
     np.testing.assert_allclose(loaded.update(later), stream.update(later), 1e-12)
+
+
+def test_starts_with_labels_are_kept():
+    stream = fe.stream.EMA(3, init=pd.Series({"w": 100.0, "v": 0.0}))
+    stream.update(pd.DataFrame({"v": [0.0], "w": [100.0]}), by="a")
+    for one in stream, fe.stream.load(copy.deepcopy(stream).save()):
+        assert one.update([[0.0, 100.0]], by="b").tolist() == [[0, 100]]
 
 
 def saved():
