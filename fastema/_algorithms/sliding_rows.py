@@ -78,7 +78,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
     ) -> int:
         """Write rows from `start` on, and return the row reached.
 
-        That is `stop`, unless a window that is not complete should have had a result. Rows more
+        That is `stop`, unless it meets a gap that is better dealt with in another way. Rows more
         than `span` away lie outside the data.
         """
         out_of_line()
@@ -86,6 +86,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
         back, ahead = min(p.back, span), min(p.ahead, span)
         window = back + ahead + 1
         share, tolerant = window // rows, complete and p.least < window
+        skips = complete and not short and rows > 1
 
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
@@ -110,8 +111,11 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                 if rows == 1:
                     prefetch(out, row)
                 values = load_each(inputs, newest, not complete)
-                if tolerant and any_missing(values):
-                    return max(row, start)
+                if (tolerant or skips) and any_missing(values):
+                    if tolerant:
+                        return max(row, start)
+                    stop = max(min(row + rows, stop), start + rows)
+                    block_stop = min(block_stop, stop)
                 lanes = lift(*values)
                 if short:
                     for back_by in range(1, _SHORT):  # a constant, so that it is unrolled
@@ -153,6 +157,19 @@ def _has_gap(inputs: Views, start: int, stop: int) -> bool:
     return False
 
 
+@inline
+def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
+    """After a vector with a gap, write NaN while each window has one. Return the row reached."""
+    rows = height(out)
+    spoilt = row - 2 * rows + length(p)  # the end of the rows whose windows are known to
+    while row + rows <= min(spoilt, stop):
+        prefetch(inputs, row + p.ahead)
+        store_inside(out, row, filled(out, math.nan))
+        spoilt = row + length(p) if any_missing(load_each(inputs, row + p.ahead, False)) else spoilt
+        row += rows
+    return row
+
+
 def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool) -> Kernel:
     """Make the kernel for a statistic, for windows that are short or for the others.
 
@@ -182,6 +199,9 @@ def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool
             oldest, newest = start - p.back, min(start + clean, high) + p.ahead
             if low <= start < limit and not (p.least < window and _has_gap(inputs, oldest, newest)):
                 start = quickly(p, inputs, out, scratch, start, limit, span)
+                if not short and rows > 1 and p.least >= window and start < limit:
+                    start = _skip_gaps(p, inputs, out, start, limit)
+                    continue
             if start < stop:
                 limit = min(low if start < low else start + chunk, stop)
                 start = carefully(p, inputs, out, scratch, start, limit, span)

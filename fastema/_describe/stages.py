@@ -75,7 +75,8 @@ class Wish(enum.IntEnum):
 
     ANY = enum.auto()
     ACROSS_ON_GAPS = enum.auto()  # missing values slow it much less with lanes across
-    ACROSS_IF_LONG = enum.auto()  # a long series is a little quicker so, even with none
+    ACROSS_WITHOUT_GAPS = enum.auto()  # a long series is a little quicker so, but along skips gaps
+    ACROSS_IF_LONG = enum.auto()  # it is quicker so either way
     ACROSS = enum.auto()  # that is always worth a transposition
     NOT_ACROSS = enum.auto()  # it cannot run so
 

@@ -1,8 +1,8 @@
 """Shares the driver's tasks with helper threads that stand by in compiled code.
 
 Waking a thread takes as long as averaging 100,000 values, and so does waking the caller when that
-thread is done. So a helper that has been woken stands by for about that long again, yielding its
-core to anything else that can run, and joins each job that is posted on a *board* meanwhile.
+thread is done. So a helper that has been woken stands by for about that long again, and joins
+each job that is posted on a *board* meanwhile.
 """
 
 import ctypes
@@ -26,6 +26,7 @@ from fastema._jit.memory import (
     atomic_read,
     call,
     free,
+    pause,
     read,
     word,
     write,
@@ -39,7 +40,7 @@ _WORKING = 4  # helpers that have seen it open
 _JOB = 5  # the most helpers that it takes, then the driver's arguments
 _WORDS = 10
 
-_PATIENCE = 400  # yields, after which a helper with no job goes back to sleep
+_PATIENCE = 3000  # pauses of some 20 to 50 ns, after which a helper with no job goes back to sleep
 _SOON = 50e-6  # seconds from one job to the next, within which more of them are to be expected
 
 _JOB_TYPE = types.UniTuple(types.int64, _WORDS - _JOB)
@@ -50,7 +51,7 @@ def _stand_by(board: int) -> None:
     while idle < _PATIENCE:
         posted = atomic_read(board + _POSTED * WORD)
         if posted == seen or posted % 2 == 0:
-            call(word(board, _YIELD))
+            pause()
             idle += 1
             continue
         others = atomic_add(board + _WORKING * WORD, 1)

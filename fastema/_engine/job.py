@@ -29,6 +29,19 @@ def _has_many_gaps(x: Array) -> bool:
     return bool(runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(missing))
 
 
+def _with_gaps(problem: Problem, cuts: Cuts, may_fold: bool) -> Problem | None:
+    """The problem to solve in place of this one if the data has many gaps, where that differs."""
+    if problem.storage.dtype.kind != "f" or problem.values < tuning.FOLDED_ROWS:
+        return None
+    if problem.wish is Wish.ACROSS_WITHOUT_GAPS and (cuts.stacked or problem.folded):
+        return problem._replace(wish=Wish.ANY, folded=False)
+    if problem.wish is not Wish.ACROSS_ON_GAPS or cuts.across:
+        return None
+    if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
+        return stacked
+    return problem._replace(folded=True) if may_fold else None
+
+
 class Job:
     """All that can be settled before seeing the values."""
 
@@ -36,7 +49,7 @@ class Job:
         self, operator: Operator, problem: Problem, storages: tuple[Storage, ...], carried: bool
     ) -> None:
         may_fold = operator.folds and not problem.folded and plan.can_fold(problem)
-        if may_fold and operator.wish in (Wish.ACROSS, Wish.ACROSS_IF_LONG):
+        if may_fold and problem.wish in plan.ACROSS_IF_POSSIBLE:
             problem = problem._replace(folded=True)
         self._operator, self._problem, self._storages = operator, problem, storages
         self._cuts = cuts = plan.cut(problem)
@@ -47,14 +60,7 @@ class Job:
         self._size = len(operator.fields) * problem.series  # of the state
         self._guesses = self._size > 0 and self._pieces > 1
 
-        # The problem as it is if there are gaps, where lanes across would then pay.
-        self._if_gaps: Problem | None = None
-        looks = operator.wish is Wish.ACROSS_ON_GAPS and storages[0].dtype.kind == "f"
-        if looks and not cuts.across and problem.values >= tuning.FOLDED_ROWS:
-            if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
-                self._if_gaps = stacked
-            elif may_fold:
-                self._if_gaps = problem._replace(folded=True)
+        self._if_gaps = _with_gaps(problem, cuts, may_fold)
 
     def direct(self, rows: int) -> Callable[[tuple[Array, ...]], object] | None:
         """`run` for one key with no carry, if it needs only the arrays' addresses."""
@@ -77,7 +83,7 @@ class Job:
         return assemble(self._operator, self._storages, cuts, shape, problem.reach, own_states)
 
     @functools.cached_property
-    def _with_gaps(self) -> "Job":
+    def _for_gaps(self) -> "Job":
         assert self._if_gaps is not None
         return Job(self._operator, self._if_gaps, self._storages, self._carried)
 
@@ -96,7 +102,7 @@ class Job:
         """`arrays` are the inputs, then the outputs. Given a `state`, this returns the next."""
         x, pieces, drive = arrays[0], self._pieces, driver().call
         if self._if_gaps and _has_many_gaps(x):
-            return self._with_gaps.run(arrays, bounds, ticks, state)
+            return self._for_gaps.run(arrays, bounds, ticks, state)
 
         boundaries = None
         if self._guesses or state is not None:

@@ -15,6 +15,7 @@ from fastema._engine import tuning
 from fastema._simd.vectors import LANES
 
 ENDLESS = 2**60  # rows
+ACROSS_IF_POSSIBLE = Wish.ACROSS_WITHOUT_GAPS, Wish.ACROSS_IF_LONG, Wish.ACROSS
 
 
 class Storage(NamedTuple):
@@ -106,7 +107,7 @@ def should_stack(problem: Problem) -> bool:
     """Whether to transpose eight series at a time. A short one is mostly ends to lanes along."""
     if problem.inners > 1 or problem.keys > 1 or not problem.bounded or problem.rows < LANES:
         return False
-    if problem.wish in (Wish.ACROSS, Wish.ACROSS_IF_LONG):
+    if problem.wish in ACROSS_IF_POSSIBLE:
         return problem.outers >= tuning.LEAST_STACKED
     settling = problem.forgets if problem.cost > 1 else 0  # rows that take a slower loop
     short = problem.rows <= tuning.SHORT_SERIES + settling and problem.outers >= tuning.MANY_SERIES

@@ -15,7 +15,7 @@ def has_gap(x: Array) -> bool:
     if x.dtype.kind != "f" or not np.count_nonzero(missing := np.isnan(x)):
         return False
     resumes = missing[:, :-1] > missing[:, 1:]  # once is fine, for a series that starts late
-    return np.count_nonzero(resumes) > np.count_nonzero(missing[:, 0] & resumes.any(1))
+    return bool(np.count_nonzero(resumes) > np.count_nonzero(missing[:, 0] & resumes.any(1)))
 
 
 @inline

@@ -9,6 +9,8 @@ from fastema._describe.definitions import Request
 from fastema._engine.evaluate import require_times
 from fastema._interfaces.call import computed
 
+_ONE, _SMALL_ONE = pl.lit(1), pl.lit(1, pl.Float32)  # made once, as that is slow
+
 
 def _expression(argument: str, value: object) -> pl.Expr:
     if isinstance(value, pl.Expr):
@@ -56,7 +58,8 @@ def defer(request: Request, x: pl.Expr, arguments: Arguments) -> pl.Expr:
     # This is Float32 for small floats and Float64 for all else: even for text, which `run` then
     # refuses in our own words. For several columns polars can take a dtype only from the first
     # input, which costs a little.
-    like, several = x.head(0).pct_change() * pl.lit(1, pl.Float32), x.meta.has_multiple_outputs()
+    several = x.meta.has_multiple_outputs()
+    like = (x.head(0) if several else x).pct_change(_ONE) * _SMALL_ONE
     dtype = pl.self_dtype() if several else pl.dtype_of(like)
     for fields in filter(None, (suffixes, outputs)):
         dtype = pl.struct_with_fields(dict.fromkeys(fields, dtype))

@@ -221,6 +221,16 @@ def atomic_read(e: Emitter, address: int) -> int:
     return e.ir.load_atomic(e.pointer(address, I64), "seq_cst", WORD)
 
 
+@primitive(types.none)
+def pause(e: Emitter) -> None:
+    """Rest for a moment in a loop that waits for another thread."""
+    machine = e.context.codegen().magic_tuple()[0].partition("-")[0]
+    if machine == "x86_64":
+        e.call("llvm.x86.sse2.pause", ir.VoidType())
+    elif machine in ("aarch64", "arm64"):
+        e.call("llvm.aarch64.isb", ir.VoidType(), I32(15))
+
+
 @inline
 def claim(counter: int) -> int:
     """Return a task that no other thread has, or -1. `counter` holds the next task and the end."""

@@ -68,7 +68,7 @@ def _everywhere(
         if cost == 1 or spans.length(p) > _FOLDED_WINDOW:
             return Wish.ANY
         if not sliding_rows.is_short(p, LANES):
-            return Wish.ACROSS_IF_LONG
+            return Wish.ACROSS_IF_LONG if p.least < spans.length(p) else Wish.ACROSS_WITHOUT_GAPS
         return Wish.ACROSS_ON_GAPS if p.least < spans.length(p) else Wish.ANY
 
     stages = sliding(name, *pair, inputs, cost=lambda p: cost, wish=wish)

@@ -118,7 +118,7 @@ def _require_matched(x: object, data: Unwrapped, axis: object, past: Past | None
     """Further inputs are matched to `x` by labels only if both are of one library."""
     wanted = data.labels or (past and past.labels)
     for name, value in data.arguments.further.items():
-        if adapter_of(value) not in (None, adapter_of(x)) and len(np.shape(value)) > 1:  # type: ignore[arg-type]
+        if adapter_of(value) not in (None, adapter_of(x)) and len(getattr(value, "shape", ())) > 1:
             labels = unwrap(value, axis).labels
             wanted = wanted or labels
             if labels not in (None, wanted):
