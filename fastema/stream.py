@@ -23,12 +23,18 @@ array([ nan,  nan, 12.5])
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fastema._interfaces.registry import FAMILIES, OPERATORS
 from fastema._interfaces.stream.base import Stream
-from fastema._interfaces.stream.classes import family_class, load, stream_class
+from fastema._interfaces.stream.classes import Streams, family_class, load, stream_class
 
 __all__ = ["Stream", "load", *FAMILIES, *(name.upper() for name in OPERATORS if "_" not in name)]
+
+if TYPE_CHECKING:
+    rolling: Callable[..., Streams]
+    expanding: Callable[..., Streams]
+    ewm: Callable[..., Streams]
 
 
 def __getattr__(name: str) -> Callable[..., Stream]:

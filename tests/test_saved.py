@@ -1,6 +1,7 @@
 """What released versions saved loads whole. Never regenerate the files in saved/.
 
-Commit 8504896 wrote those of format 1, each with the results that it went on to give.
+Each case comes with the results that it went on to give. Commit 8504896 wrote those of format 1.
+Those of format 2 have a stream of each operator, as bytes, as a state and as a pickle.
 """
 
 import json
@@ -50,3 +51,13 @@ def test_streams_through_json(case):
     got = stream.update(x[-2:], **{key: column[-2:] for key, column in columns.items()})
     np.testing.assert_allclose(got, getattr(fe, name)(x, **options, **columns)[-2:], rtol=1e-13)
     assert np.isfinite(got).all()
+
+
+@pytest.mark.parametrize("case", cases("stream_format_2.pickle"), ids=lambda case: case["name"])
+def test_streams_of_format_2(case):
+    loaded = getattr(fe.stream, case["name"])(**case["options"])
+    loaded.load_state_dict(case["state"])
+    for stream in loaded, fe.stream.load(case["bytes"]), pickle.loads(case["pickle"]):
+        np.testing.assert_equal(stream.last("a"), case["last"])
+        got = stream.update(case["x"], **case["columns"])
+        np.testing.assert_allclose(got, case["expected"], 1e-11, 1e-11)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fastema._interfaces.registry import FAMILIES, OPERATORS
 from fastema._interfaces.stream import archive, saved
@@ -52,6 +53,10 @@ class Streams:
     def __init__(self, *args: object, **kwargs: object) -> None:
         self._arguments = self.__signature__.bind(*args, **kwargs).arguments
         stream_class(f"{type(self).__name__}_mean")(**self._arguments)  # to fail early
+
+    if TYPE_CHECKING:  # the methods come from the registry
+
+        def __getattr__(self, name: str) -> Callable[..., Stream]: ...
 
 
 def _maker(name: str, method: Callable[..., object]) -> Callable[..., Stream]:
