@@ -37,8 +37,9 @@ _DRIVE, _YIELD = 0, 1  # C functions
 _LEADERS = 2  # callers with a job. Only the first of them posts it
 _POSTED = 3  # rises by one as a job opens and as it closes, so it is odd while one is open
 _WORKING = 4  # helpers that have seen it open
-_JOB = 5  # the most helpers that it takes, then the driver's arguments
-_WORDS = 10
+_STANDING = 5  # helpers that stand by
+_JOB = 6  # the most helpers that it takes, then the driver's arguments
+_WORDS = 11
 
 _PATIENCE = 3000  # pauses of some 20 to 50 ns, after which a helper with no job goes back to sleep
 _SOON = 50e-6  # seconds from one job to the next, within which more of them are to be expected
@@ -48,6 +49,7 @@ _JOB_TYPE = types.UniTuple(types.int64, _WORDS - _JOB)
 
 def _stand_by(board: int) -> None:
     idle = seen = 0
+    atomic_add(board + _STANDING * WORD, 1)
     while idle < _PATIENCE:
         posted = atomic_read(board + _POSTED * WORD)
         if posted == seen or posted % 2 == 0:
@@ -62,6 +64,7 @@ def _stand_by(board: int) -> None:
                 idle = 0
         atomic_add(board + _WORKING * WORD, -1)
         seen = posted
+    atomic_add(board + _STANDING * WORD, -1)
 
 
 def _lead(
@@ -103,21 +106,15 @@ class _Crew:
         number, self._address = types.int64, self._board.ctypes.data
         self._stand_by = build(_stand_by, number, _nrt=False).call
         self._lead = build(_lead, *[number] * 4, ADDRESSES, number, number, _nrt=False).call
-        self._on_duty: list[None] = []  # an entry for each helper that stands by
         self._last_job = 0.0
         if hasattr(os, "register_at_fork"):  # Windows has no fork
             os.register_at_fork(after_in_child=self._forget_threads)
 
     def _forget_threads(self) -> None:
         self._board[_LEADERS:] = 0
-        self._on_duty.clear()
 
     def _serve(self) -> None:
-        self._on_duty.append(None)
-        try:
-            self._stand_by(self._address)
-        finally:
-            self._on_duty.pop()
+        self._stand_by(self._address)
 
     def run(
         self,
@@ -129,7 +126,7 @@ class _Crew:
     ) -> None:
         """Do some of a job's tasks. Only if it `is_large` is it worth waking a thread by itself."""
         helpers = _threads.helpers_for(len(tasks))
-        missing = helpers - len(self._on_duty)
+        missing = helpers - self._board.item(_STANDING)
         if missing > 0 and (is_large or time.perf_counter() - self._last_job < _SOON):
             _threads.dispatch(self._serve, missing, helpers)
         for first in tasks[:: _threads.WAVE]:

@@ -50,9 +50,14 @@ def starts_of(request: Request, shape: tuple[int, ...], axis: int) -> Array | No
     return np.expand_dims(starts.values, axis)
 
 
+def side_by_side(count: int, size: int) -> bool:
+    """Whether to share out results whole, as each is too small to wake a thread for."""
+    return size < tuning.WAKING_WORK <= size * count
+
+
 def each_member(fill: Callable[[int], object], count: int, size: int) -> None:
-    """Fill `count` results of `size` values, side by side if each is too small to share out."""
-    if size < tuning.WAKING_WORK <= size * count:
+    """Fill `count` results of `size` values."""
+    if side_by_side(count, size):
         _threads.each(fill, count)
     else:
         for k in range(count):

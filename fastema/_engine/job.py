@@ -156,6 +156,7 @@ def job_for(
     carried: bool = False,
     timed: tuple[int, int] | None = None,
     padded_keys: bool = False,
+    is_alone: bool = False,
 ) -> Job:
     """The job for inputs of this shape, given each array's dtype and strides.
 
@@ -183,6 +184,7 @@ def job_for(
         wish=operator.wish,
         timed=timed is not None,
         padded_keys=padded_keys,
+        is_alone=is_alone,
         bounded=not operator.durations,
     )
     return Job(operator, problem, plain, carried)

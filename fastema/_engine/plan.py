@@ -43,6 +43,7 @@ class Problem(NamedTuple):
     timed: bool = False
     bounded: bool = True  # whether the kernels read no more than `reach` rows
     padded_keys: bool = False  # whether eight keys at a time are to be padded to one length
+    is_alone: bool = False  # whether it is one of several small jobs, each on a thread of its own
     folded: bool = False  # whether eight pieces at a time are to be the lanes
 
     @property
@@ -88,7 +89,7 @@ def least_shared(has_state: bool) -> int:
 def task_values(problem: Problem) -> int:
     """The values in a task. Larger jobs get larger ones, up to a limit."""
     work = problem.values * problem.cost
-    if work < least_shared(problem.forgets > 0 and problem.series == 1):
+    if problem.is_alone or work < least_shared(problem.forgets > 0 and problem.series == 1):
         return problem.values
     task = min(max(work // tuning.TASKS, tuning.LEAST_TASK), tuning.MOST_TASK, work // 2 - 1)
     return max(task // problem.cost, 1)

@@ -16,7 +16,7 @@ from fastema._describe.definitions import Request
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Signal, Stage
 from fastema._engine.driver import driver
-from fastema._engine.evaluate import each_member
+from fastema._engine.evaluate import each_member, side_by_side
 from fastema._engine.execute import compute
 from fastema._engine.job import Job, job_for
 from fastema._engine.kernels import INTEGERS
@@ -62,6 +62,7 @@ def _planned(
     operator: Operator,
     shape: tuple[int, ...],
     storages: tuple[tuple[np.dtype, tuple[int, ...]], ...],
+    is_alone: bool,
 ) -> Job | Callable[[tuple[Array, ...]], object]:
     """For (outer, rows, inner) inputs that are stored so, then outputs in C order."""
     bounds, count = np.array([0, shape[1]]), len(storages)
@@ -71,10 +72,13 @@ def _planned(
         )
     result = _RESULT_DTYPES[storages[0][0]]
     dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
-    return job_for(operator, shape, storages + ((result, dense),) * len(operator.outputs), shape[1])
+    storages += ((result, dense),) * len(operator.outputs)
+    return job_for(operator, shape, storages, shape[1], is_alone=is_alone)
 
 
-def _runner(operator: Operator, inputs: Sequence[Array]) -> Callable[[tuple[Array, ...]], object]:
+def _runner(
+    operator: Operator, inputs: Sequence[Array], is_alone: bool
+) -> Callable[[tuple[Array, ...]], object]:
     """A function of arrays like these inputs, then of outputs in their order, that fills those."""
     x = inputs[0]
     axes = (None, ..., None) if x.ndim == 1 else None if x.flags.c_contiguous else (..., None)
@@ -83,7 +87,9 @@ def _runner(operator: Operator, inputs: Sequence[Array]) -> Callable[[tuple[Arra
         return tuple([array[None] if axes is None else array.T[axes] for array in arrays])
 
     shape = cubes(inputs)[0].shape
-    job = _planned(operator, shape, tuple((cube.dtype, cube.strides) for cube in cubes(inputs)))
+    job = _planned(
+        operator, shape, tuple((cube.dtype, cube.strides) for cube in cubes(inputs)), is_alone
+    )
     bounds = np.array([0, shape[1]])
 
     def in_general(arrays: tuple[Array, ...]) -> object:
@@ -115,7 +121,8 @@ def _route_for_any_length(operator: Operator, x: Array) -> Route:
 def _route(request: Request, inputs: Sequence[Array]) -> Route:
     x = inputs[0]
     operators, result = request.operators(None, len(x)), _RESULT_DTYPES[x.dtype]
-    runners, shape, size = [_runner(operator, inputs) for operator in operators], x.shape, x.size
+    shape, size, is_alone = x.shape, x.size, side_by_side(len(operators), x.size)
+    runners = [_runner(operator, inputs, is_alone) for operator in operators]
     order: Literal["C", "F"] = "C" if x.flags.c_contiguous else "F"
     run, count, empty = runners[0], len(operators[0].outputs), np.empty
 
