@@ -26,7 +26,10 @@ _TESTS = Path(__file__).parents[1] / "tests"
 
 
 def _numbers(x: np.ndarray) -> str:
-    numbers = [f"{value:.10g}".replace("e+0", "e").replace("e+", "e") for value in x]
+    numbers = [
+        f"{value:.{7 if x.dtype == np.float32 else 10}g}".replace("e+0", "e").replace("e+", "e")
+        for value in x
+    ]
     if len(x) > 20:
         numbers[1:-1] = [f"*[{numbers[1]}] * {len(x) - 2}"]
     elif len(x) > 9 or len("".join(numbers)) > 50:

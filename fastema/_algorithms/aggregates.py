@@ -46,6 +46,7 @@ class Aggregate(NamedTuple):
     merge: Callable[[Summary, Summary, Operand, Operand], Summary]
     finish: Callable[[Summary, Vector, Extent], Vector]  # (summary, the newest value, extent)
     commutes: bool = False  # then a single row is always merged as the newer side
+    spreads_nan: bool = True  # for complete windows: whether one that lacks a value gives NaN
 
     def prepender(self) -> Callable[[Summary, Summary, Operand], Summary]:
         """Make `prepend(one row's summary, that of the rows after it, their number)`."""

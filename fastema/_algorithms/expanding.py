@@ -16,7 +16,7 @@ def expanding(aggregate: Aggregate, state: type) -> Callable[[Expanding, Summary
 
     `state` is a named tuple of the summary's fields.
     """
-    empty, lift, merge, finish, _ = aggregate
+    empty, lift, merge, finish = aggregate[:4]
 
     def kernel(p: Expanding, summary: Summary, block: Block) -> Summary:
         inputs, (out,), total = block.inputs, block.outputs, summary[:]

@@ -19,7 +19,7 @@ class Extreme(NamedTuple):
 def _extreme(better: Callable[[Operand, Operand], Vector], worst: float) -> Pair:
     @inline
     def merge(older: Summary, newer: Summary, distance: Operand, rows: Operand) -> Summary:
-        return (where(older[0] == older[0], better(older[0], newer[0]), older[0]),)
+        return (better(older[0], newer[0]),)
 
     @inline
     def merge_present(older: Summary, newer: Summary, distance: Operand, rows: Operand) -> Summary:
@@ -29,9 +29,10 @@ def _extreme(better: Callable[[Operand, Operand], Vector], worst: float) -> Pair
     def finish_present(summary: Summary, newest: Vector, extent: Extent) -> Vector:
         return where(summary[1] >= max(extent.least, 1), summary[0], math.nan)
 
+    finish = inline(lambda summary, newest, extent: summary[0])
     lift_present = inline(lambda x: (better(x, worst), where(x == x, 1.0, 0.0)))
     return (
-        Aggregate((worst,), inline(lambda x: (x,)), merge, inline(lambda s, newest, extent: s[0])),
+        Aggregate((worst,), inline(lambda x: (x,)), merge, finish, spreads_nan=False),
         Aggregate((worst, ZERO), lift_present, merge_present, finish_present),
     )
 

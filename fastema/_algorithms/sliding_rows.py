@@ -49,7 +49,7 @@ def is_short(p: Window, rows: int) -> bool:
 
 def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Callable[..., int]:
     """Make `slide`, for the values present, or for `complete` windows that lie inside the data."""
-    empty, lift, merge, finish, _ = aggregate
+    empty, lift, merge, finish, _, spreads_nan = aggregate
     prepend, write = aggregate.prepender(), store_inside if complete else store
 
     @inline
@@ -85,7 +85,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
         rows, nothing = height(out), filled_each(out, empty)
         back, ahead = min(p.back, span), min(p.ahead, span)
         window = back + ahead + 1
-        share, tolerant = window // rows, complete and p.least < window
+        share, avoids = window // rows, complete and (p.least < window or not spreads_nan)
         skips = complete and not short and rows > 1
 
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
@@ -111,8 +111,8 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                 if rows == 1:
                     prefetch(out, row)
                 values = load_each(inputs, newest, not complete)
-                if (tolerant or skips) and any_missing(values):
-                    if tolerant:
+                if (avoids or skips) and any_missing(values):
+                    if avoids:
                         return max(row, start)
                     stop = max(min(row + rows, stop), start + rows)
                     block_stop = min(block_stop, stop)
@@ -173,10 +173,12 @@ def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
 def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool) -> Kernel:
     """Make the kernel for a statistic, for windows that are short or for the others.
 
-    `present` leaves out missing values and counts the others. `complete` is quicker, and gives NaN
-    for a window that lacks any value.
+    `present` leaves out missing values and counts the others. `complete` is quicker, and is for
+    windows that lack no value.
     """
     quickly, carefully = _pass(name, complete, True, short), _pass(name, present, False, short)
+
+    spreads_nan = complete.spreads_nan
 
     def kernel(p: Window, block: Block) -> None:
         start, stop, scratch = block.start, block.stop, block.scratch
@@ -193,13 +195,14 @@ def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool
         # Rows `low` to `high` have all of their window inside the inputs.
         low = max(first + p.back + (rows if rows > 1 else 0), out.first)
         high = min(end - p.ahead, stop) if window else start
+        avoids = p.least < window or not spreads_nan  # whether the quicker pass must avoid gaps
         clean, chunk = max(_CLEAN * rows, window), max(_CHUNK, 2 * (window // rows)) * rows
         while start < stop:
             limit = high - (high - start) % rows
             oldest, newest = start - p.back, min(start + clean, high) + p.ahead
-            if low <= start < limit and not (p.least < window and _has_gap(inputs, oldest, newest)):
+            if low <= start < limit and not (avoids and _has_gap(inputs, oldest, newest)):
                 start = quickly(p, inputs, out, scratch, start, limit, span)
-                if not short and rows > 1 and p.least >= window and start < limit:
+                if not short and rows > 1 and not avoids and start < limit:
                     start = _skip_gaps(p, inputs, out, start, limit)
                     continue
             if start < stop:

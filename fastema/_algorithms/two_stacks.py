@@ -29,7 +29,7 @@ class Cursor(NamedTuple):
 
 
 def _stepper(aggregate: Aggregate, bounds: Bounds) -> Callable[..., tuple[Cursor, Summary]]:
-    empty, lift, merge, finish, _ = aggregate
+    empty, lift, merge, finish = aggregate[:4]
     prepend, following, cut_off = aggregate.prepender(), bounds.following, bounds.cut_off
 
     @inline
