@@ -46,10 +46,8 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> int:
 def draw(rng: np.random.Generator) -> Data:
     size = _log_uniform(rng, SIZES[0], SIZES[-1])
     layout = rng.choice(["vector"] * 3 + ["C", "F", "column"])
-    dtype, kind = (
-        rng.choice(["f8"] * 4 + ["f4", "i8"]),
-        rng.choice(["walk", "walk", "trend", "ticks"]),
-    )
+    dtype = rng.choice(["f8"] * 4 + ["f4", "i8"])
+    kind = rng.choice(["walk", "walk", "trend", "ticks"])
     gaps = "none" if dtype == "i8" else rng.choice(["none", "none", "leading", "rare", "5%"])
     columns = _log_uniform(rng, 2.04, min(4000, size / 30)) if layout in ("C", "F") else 1
     rows = size // columns

@@ -76,11 +76,9 @@ class ByHand:
 
 def _started(keys: int) -> tuple[Any, ByHand, list[str]]:
     """A stream and a dict that hold some keys, and those keys."""
-    names, stream, by_hand = (
-        [f"sensor {k}" for k in range(keys)],
-        fe.stream.EMA(halflife=_HALFLIFE),
-        ByHand(),
-    )
+    names = [f"sensor {k}" for k in range(keys)]
+    stream = fe.stream.EMA(halflife=_HALFLIFE)
+    by_hand = ByHand()
     values = noise(keys)
     stream.update(values, times=np.zeros(keys, int), by=names)
     for name, value in zip(names, values.tolist(), strict=True):

@@ -166,12 +166,10 @@ def _stepper(bounds: Bounds) -> Callable[..., tuple[int, int]]:
 
 def over_block(bounds: Bounds) -> Callable[[Span, Block], None]:
     """Make the kernel that keeps one series' window in a sorted list."""
-    step, first_row, has_floats, most = (
-        _stepper(bounds),
-        bounds.first,
-        bounds.has_floats,
-        bounds.most,
-    )
+    step = _stepper(bounds)
+    first_row = bounds.first
+    has_floats = bounds.has_floats
+    most = bounds.most
 
     def kernel(p: Span, block: Block) -> None:
         values = sorted_list(block.scratch, most(p, block.room))

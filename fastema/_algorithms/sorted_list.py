@@ -123,10 +123,8 @@ def _split(s: SortedList, bucket: int) -> None:
     for k in range(count, bucket, -1):
         _move_entry(s, k - 1, k)
     s.addresses[bucket + 1] = free
-    lower, upper = (
-        floats_at(s.addresses[bucket], s.width),
-        floats_at(s.addresses[bucket + 1], s.width),
-    )
+    lower = floats_at(s.addresses[bucket], s.width)
+    upper = floats_at(s.addresses[bucket + 1], s.width)
     for k in range(half):
         upper[k], upper[half + k], lower[half + k] = lower[half + k], math.inf, math.inf
     s.tops[bucket], s.sizes[bucket], s.sizes[bucket + 1] = lower[half - 1], half, half
@@ -137,11 +135,9 @@ def _split(s: SortedList, bucket: int) -> None:
 def _join(s: SortedList, bucket: int) -> None:
     """Move the next bucket's values into this one."""
     last, freed = s.head[BUCKETS] - 1, s.addresses[bucket + 1]
-    lower, upper, size = (
-        floats_at(s.addresses[bucket], s.width),
-        floats_at(s.addresses[bucket + 1], s.width),
-        int(s.sizes[bucket]),
-    )
+    lower = floats_at(s.addresses[bucket], s.width)
+    upper = floats_at(s.addresses[bucket + 1], s.width)
+    size = int(s.sizes[bucket])
     for k in range(int(s.sizes[bucket + 1])):
         lower[size + k] = upper[k]
     s.sizes[bucket] += s.sizes[bucket + 1]

@@ -28,6 +28,7 @@ _RESULT_DTYPES = dict.fromkeys((FLOAT64, *INTEGERS), FLOAT64) | {FLOAT32: FLOAT3
 _MOST_ROUTES = 64  # of one request
 
 Route = Callable[..., object]  # from inputs to the result
+Runner = Callable[[tuple[Array, ...]], object]  # of inputs, then outputs to fill
 
 
 def longest_line(operator: Operator) -> int:
@@ -37,17 +38,19 @@ def longest_line(operator: Operator) -> int:
     )
 
 
-def line_program(operator: Operator, dtype: np.dtype = FLOAT64, stride: int = 8) -> Program:
-    """The program for one series of any length, as one task."""
-    result = _RESULT_DTYPES[dtype]
-    storages = Storage(dtype, (0, stride, 0)), Storage(result, (0, result.itemsize, 0))
+@functools.lru_cache(512)
+def line_program(operator: Operator, *inputs: tuple[np.dtype, int]) -> Program:
+    """The program for one series of any length as one task, given each input's dtype and stride."""
+    result = _RESULT_DTYPES[inputs[0][0]]
+    arrays = *inputs, *[(result, result.itemsize)] * len(operator.outputs)
+    storages = [Storage(dtype, (0, stride, 0)) for dtype, stride in arrays]
     return assemble(operator, storages, Cuts(), (1, 1, 1), sum(operator.reach), False)
 
 
 def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Array]:
     """A function that runs one stage over a float64 series, for all but its first rows."""
     operator = Operator(1, (stage(settings, Signal(None, 0, 0)),))
-    program = functools.cache(lambda: line_program(operator))
+    program = functools.cache(lambda: line_program(operator, (FLOAT64, FLOAT64.itemsize)))
 
     def apply(x: Array) -> Array:
         out = np.empty(len(x) - skipped)
@@ -58,28 +61,27 @@ def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Arr
     return apply
 
 
-def _planned(
-    operator: Operator,
-    shape: tuple[int, ...],
-    storages: tuple[tuple[np.dtype, tuple[int, ...]], ...],
-    is_alone: bool,
-) -> Job | Callable[[tuple[Array, ...]], object]:
-    """For (outer, rows, inner) inputs that are stored so, then outputs in C order."""
-    bounds, count = np.array([0, shape[1]]), len(storages)
-    if operator.lag or operator.other_method(shape[1]):
-        return lambda cubes: compute(
-            operator, Rows(cubes[:count], bounds, None), cubes[count:], bounds
-        )
-    result = _RESULT_DTYPES[storages[0][0]]
+def _job(operator: Operator, cubes: Sequence[Array], is_alone: bool) -> Job:
+    """For (outer, rows, inner) inputs like these, and outputs in C order."""
+    shape, result = cubes[0].shape, _RESULT_DTYPES[cubes[0].dtype]
     dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
-    storages += ((result, dense),) * len(operator.outputs)
+    storages = (
+        *((cube.dtype, cube.strides) for cube in cubes),
+        *[(result, dense)] * len(operator.outputs),
+    )
     return job_for(operator, shape, storages, shape[1], is_alone=is_alone)
 
 
-def _runner(
-    operator: Operator, inputs: Sequence[Array], is_alone: bool
-) -> Callable[[tuple[Array, ...]], object]:
-    """A function of arrays like these inputs, then of outputs in their order, that fills those."""
+def _as_one_task(operator: Operator, rows: int, inputs: Sequence[Array]) -> Runner:
+    program = line_program(operator, *((x.dtype, x.strides[0]) for x in inputs))
+    drive, initial = driver().call, operator.initial
+    return lambda arrays: drive(
+        None, (program.code, None, None, initial, None, None, *arrays), rows, rows
+    )
+
+
+def _runner(operator: Operator, inputs: Sequence[Array], is_alone: bool) -> Runner:
+    """For arrays like these inputs, and outputs in their order."""
     x = inputs[0]
     axes = (None, ..., None) if x.ndim == 1 else None if x.flags.c_contiguous else (..., None)
 
@@ -87,27 +89,30 @@ def _runner(
         return tuple([array[None] if axes is None else array.T[axes] for array in arrays])
 
     shape = cubes(inputs)[0].shape
-    job = _planned(
-        operator, shape, tuple((cube.dtype, cube.strides) for cube in cubes(inputs)), is_alone
-    )
-    bounds = np.array([0, shape[1]])
+    rows, bounds = shape[1], np.array([0, shape[1]])
 
     def in_general(arrays: tuple[Array, ...]) -> object:
-        return job.run(cubes(arrays)) if isinstance(job, Job) else job(cubes(arrays))
+        given = cubes(arrays)
+        return compute(
+            operator, Rows(given[: operator.inputs], bounds, None), given[operator.inputs :], bounds
+        )
 
-    def unless_gaps(arrays: tuple[Array, ...]) -> object:
-        if not has_gap((given := cubes(arrays))[0]):
-            return usual(arrays)
-        return compute(operator, Rows(given[:1], bounds, None), given[1:], bounds)
-
-    usual = (job.direct(shape[1]) if isinstance(job, Job) else None) or in_general
-    return unless_gaps if operator.skips_gaps and isinstance(job, Job) else usual
+    if operator.lag or operator.other_method(rows):
+        return in_general
+    if x.ndim == 1 and rows < longest_line(operator):
+        usual = _as_one_task(operator, rows, inputs)
+    else:
+        job = _job(operator, cubes(inputs), is_alone)
+        usual = job.direct(rows) or (lambda arrays: job.run(cubes(arrays)))
+    if not operator.skips_gaps:
+        return usual
+    return lambda arrays: (in_general if has_gap(cubes(arrays[:1])[0]) else usual)(arrays)
 
 
 def _route_for_any_length(operator: Operator, x: Array) -> Route:
     """For a short series, whatever its length, so that each new length needs no plan."""
     result, drive, empty = _RESULT_DTYPES[x.dtype], driver().call, np.empty
-    program, initial = line_program(operator, x.dtype, *x.strides), operator.initial
+    program, initial = line_program(operator, (x.dtype, x.strides[0])), operator.initial
 
     def route(x: Array) -> Array:
         rows = len(x)

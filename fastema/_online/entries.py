@@ -194,15 +194,16 @@ def _open(address: int, arrays: int) -> None:
     set_word(address, 0, 1)
 
 
-def _begin(address: int, arrays: int, log: int) -> int:
+def _begin(address: int, arrays: int) -> int:
     """Shut the gate and start a turn. Return its token, which is no object's address."""
     set_word(address, 0, 0)
     token = -1 - word(word(arrays, JOURNAL), journal.NUMBER)
-    journal.begin(word(arrays, JOURNAL), token, as_int(log), keys.count(as_int(arrays)))
+    journal.begin(word(arrays, JOURNAL), token, 0, keys.count(as_int(arrays)))
     return token
 
 
-def _take_batch(address: int, arrays: int, batch: int, rows: int) -> None:
+def _take_batch(address: int, arrays: int, log: int, batch: int, rows: int) -> None:
+    write(word(arrays, JOURNAL) + journal.LOG * WORD, (as_int(log), as_int(log)))  # and its end
     _take(read(address, Gate)[0], as_int(arrays), as_int(batch), rows, 0)
 
 
@@ -294,8 +295,8 @@ def entries() -> Entries:
         push=build(_push, *[number] * 3, no_cfunc_wrapper=False, nogil=False, _nrt=False).address,
         extend=entry(_extend, number, ADDRESSES, number, OBJECT),
         open=entry(_open, number, ADDRESSES),
-        begin=entry(_begin, number, ADDRESSES, ADDRESS),
-        take=entry(_take_batch, number, ADDRESSES, ADDRESSES, number),
+        begin=entry(_begin, number, ADDRESSES),
+        take=entry(_take_batch, number, ADDRESSES, ADDRESS, ADDRESSES, number),
         undo=entry(_undo, ADDRESSES, number),
         find_late=entry(_find_late, ADDRESSES, ADDRESS, ADDRESS, number, ADDRESS),
         find=entry(_find, ADDRESSES, ADDRESS, ADDRESS, number),

@@ -9,8 +9,8 @@ from fastema._data.arrays import FLOAT64, Array
 from fastema._data.times import Clock
 from fastema._describe.operators import Operator, Source
 from fastema._describe.stages import Signal, Wish
+from fastema._engine import program as engine
 from fastema._engine.plan import ENDLESS, Cuts, Storage
-from fastema._engine.program import assemble
 from fastema._jit.memory import WORD, words
 from fastema._online import layout
 from fastema._online.layout import PLACE_BYTES, STEP_BYTES, Place, Plan, Step
@@ -56,16 +56,15 @@ class _Places:
         return self.of[signal.node, signal.index]._replace(delay=signal.delay)
 
 
-def _run(operator: Operator, series: int, lanes: int) -> list[Array]:
+def _run(operator: Operator, series: int, lanes: int) -> engine.Program | None:
     """The code that takes many rows of one key at once, if the operator's kernels can."""
     waits = operator.lag or operator.skips_gaps or operator.durations
     if waits or operator.wish >= Wish.ACROSS or (lanes == 1 and series > 1):
-        return []
+        return None
     arrays = operator.inputs + len(operator.outputs)
     storages = [Storage(FLOAT64, (0, series * WORD, WORD))] * arrays
     reach, shape = operator.reach.before, (1, 1, series)
-    program = assemble(operator, storages, Cuts(lanes=lanes), shape, reach, False)
-    return [program.code, program.alive]  # type: ignore[list-item]
+    return engine.assemble(operator, storages, Cuts(lanes=lanes), shape, reach, False)
 
 
 def program_for(operator: Operator, series: int, clock: Clock | None) -> Program:
@@ -123,7 +122,7 @@ def program_for(operator: Operator, series: int, clock: Clock | None) -> Program
         stack=stack[0],
         stack_width=stack[1],
         cells=cells.ctypes.data,
-        run=run[0].ctypes.data if run else 0,
+        run=run.code.ctypes.data if run else 0,
         shortest_run=2 * operator.history.rows + _SHORTEST_RUN if run else ENDLESS,
     )
     records = plan, *map(places.signal, operator.outputs), *steps

@@ -49,22 +49,18 @@ class Store:
     """
 
     def __init__(self, operator: Operator, series: int, clock: Clock | None, keyed: bool) -> None:
-        self.operator, self.clock, self._program = (
-            operator,
-            clock,
-            program_for(operator, series, clock),
-        )
+        self.operator = operator
+        self.clock = clock
+        self._program = program_for(operator, series, clock)
         self._plan = plan = self._program.plan
         self._do, self._transfer = entries.entries(), transferrer()
 
         # The gate's own batch of one row: no slots, then a cell for the tick and for each number.
-        self._log, self._cells = self.new_log(1), np.zeros(1 + plan.inputs + plan.outputs)
+        self._log, self._cells = self._new_log(1), np.zeros(1 + plan.inputs + plan.outputs)
         self._batch = np.r_[0, self._cells.ctypes.data + WORD * np.arange(len(self._cells))]
         addresses = taker(plan.lanes).address, self._log.ctypes.data, self._batch.ctypes.data
-        plain_times, objects = (
-            bool(clock and not clock.seconds),
-            (None, float, np.float64, int, str),
-        )
+        plain_times = bool(clock and not clock.seconds)
+        objects = (None, float, np.float64, int, str)
         gate = entries.Gate(False, *addresses, keyed, plain_times, *map(id, objects))
         self._gate = np.array([*gate, *[0] * layout.ARRAYS], np.int64)
         self._address = self._gate.ctypes.data
@@ -73,7 +69,7 @@ class Store:
 
     def __del__(self) -> None:
         if hasattr(self, "_arrays") and self._plan.columns:
-            self.begin(self._log)
+            self.begin()
             self._do.remove(self._arrays, np.arange(len(self))[::-1].copy(), len(self))
 
     def __len__(self) -> int:
@@ -81,13 +77,13 @@ class Store:
 
     # Turns.
 
-    def new_log(self, rows: int) -> Array:
-        """Room to undo a batch. The caller keeps it for as long as it may want that."""
-        return np.empty(rows * self._plan.units * (self._plan.words + 1), np.int64)
+    def _new_log(self, runs: int) -> Array:
+        """Room to undo this many runs of one slot's rows."""
+        return np.empty(runs * self._plan.units * (self._plan.words + 1), np.int64)
 
-    def begin(self, log: Array | None = None) -> int:
+    def begin(self) -> int:
         """Shut the gate, and return the token of a new turn."""
-        return self._do.begin(self._address, self._arrays, log)
+        return self._do.begin(self._address, self._arrays)
 
     def open(self) -> None:
         self._do.open(self._address, self._arrays)
@@ -112,12 +108,17 @@ class Store:
         return late[: self._do.find_late(self._arrays, slots, ticks, len(slots), late)]
 
     def take(
-        self, inputs: Sequence[Array], slots: Array | None, ticks: Array | None
+        self, inputs: Sequence[Array], slots: Array | None, ticks: Array | None, logs: list[Array]
     ) -> list[Array]:
-        """Each output for matrices of (rows, series). Rows of slot -1 get NaN."""
+        """Each output for matrices of (rows, series). Rows of slot -1 get NaN.
+
+        It adds its log to `logs`, which the caller keeps for as long as it may want to undo.
+        """
+        logs.append(self._new_log(1 if slots is None else int((slots[1:] != slots[:-1]).sum()) + 1))
         dense = [np.require(matrix, FLOAT64, ["C", "A"]) for matrix in inputs]
         outputs = [np.empty(dense[0].shape) for _ in range(self._plan.outputs)]
-        self._do.take(self._address, self._arrays, (slots, ticks, *dense, *outputs), len(dense[0]))
+        batch = slots, ticks, *dense, *outputs
+        self._do.take(self._address, self._arrays, logs[-1], batch, len(dense[0]))
         if slots is not None and slots.min() < 0:
             for out in outputs:
                 out[slots < 0] = math.nan
@@ -172,10 +173,8 @@ class Store:
 
     def keys(self, slots: slice = slice(None)) -> Array:
         """The keys as they are shown: integers, or else objects."""
-        codes, shown = (
-            self._arrays.codes[: len(self)][slots],
-            self._arrays.objects[: len(self), 1][slots],
-        )
+        codes = self._arrays.codes[: len(self)][slots]
+        shown = self._arrays.objects[: len(self), 1][slots]
         integers = np.flatnonzero(codes < LIMIT)
         bare = integers[np.array([key is None for key in shown[integers]], bool)]
         if len(bare) == len(codes):

@@ -32,10 +32,8 @@ def _period(window: Ticks, min_periods: int | None, center: bool, closed: int) -
     left, right = closed in (LEFT, BOTH), closed in (RIGHT, BOTH)
     end = spans.AHEAD if center else spans.AT_ROW if right else spans.BEFORE_TIME
     reach = window._replace(length=window.length / 2) if center else window
-    edges, least = (
-        (Edge.of(reach, left), Edge.of(reach, right)),
-        1 if min_periods is None else min_periods,
-    )
+    edges = (Edge.of(reach, left), Edge.of(reach, right))
+    least = 1 if min_periods is None else min_periods
     return Period(*edges, end, window.clock.epsilon, least, NO_QUERY)
 
 

@@ -59,10 +59,8 @@ def _score(
     while task >= 0:
         for series in range(task * batch, min((task + 1) * batch, len(scores))):
             origin, rows = extents[series, 0], extents[series, 1]
-            actual, forecast = (
-                _part(all_actual, origin, 0, rows),
-                _part(all_forecasts, origin, 0, rows),
-            )
+            actual = _part(all_actual, origin, 0, rows)
+            forecast = _part(all_forecasts, origin, 0, rows)
             sums = filled_each(actual, (0.0, 0.0, 0.0))
             for row in range(0, rows, LANES):
                 sums = _add(sums, load(actual, row), load(forecast, row), scales[series])

@@ -121,10 +121,8 @@ def test_after_an_infinity(name):
 @pytest.mark.parametrize("name", ["rma", "dema", "tema", "t3", "zlema", "kama"])
 @pytest.mark.parametrize("order", "CF")
 def test_series_that_start_late_and_end_early(name, order):
-    x, ends = (
-        np.asarray(prices(900, 30), order=order),
-        np.random.default_rng(0).integers(0, 450, (30, 2)),
-    )
+    x = np.asarray(prices(900, 30), order=order)
+    ends = np.random.default_rng(0).integers(0, 450, (30, 2))
     expected = np.full(x.shape, np.nan)
     for column, (start, short) in enumerate(ends):
         stop = len(x) - short

@@ -143,10 +143,8 @@ def test_expanding_agrees_with_pandas(method):
 @pytest.mark.parametrize("missing", [0, 0.05])
 def test_ewm_agrees_with_pandas(method, options, missing):
     x, y = (pd.Series(prices(120_000, missing=missing, seed=k)) for k in (0, 1))
-    own, options = (
-        [y] * (method in ("cov", "corr")),
-        {} if method == "sum" and "adjust" in options else options,
-    )
+    own = [y] * (method in ("cov", "corr"))
+    options = {} if method == "sum" and "adjust" in options else options
     got, theirs = (getattr(of.ewm(span=30, **options), method)(*own) for of in (x.fastema, x))
     pd.testing.assert_series_equal(got, theirs, rtol=1e-8, atol=1e-10)
 

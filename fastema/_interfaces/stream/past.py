@@ -81,21 +81,26 @@ def _lateness(past: Past, row: int, slot: int, times: Times) -> ValueError:
 
 
 def advance(
-    past: Past, inputs: list[Array], slots: Array | None, times: Times | None, skip_late: bool
+    past: Past,
+    inputs: list[Array],
+    slots: Array | None,
+    times: Times | None,
+    skip_late: bool,
+    logs: list[Array],
 ) -> tuple[list[Array], int]:
     """Each output for matrices of (rows, series), and the number of late rows."""
     if times is None:
-        return past.store.take(inputs, slots, None), 0
+        return past.store.take(inputs, slots, None, logs), 0
     ticks, slots = times.ticks, np.zeros(len(times.ticks), np.int64) if slots is None else slots
     late = past.store.late_rows(slots, ticks)
     if len(late) and not skip_late:
         raise _lateness(past, late[0], slots[late[0]], times)
     slots[late] = -1
     if not (ticks[1:] < ticks[:-1]).any():
-        return past.store.take(inputs, slots, ticks), len(late)
+        return past.store.take(inputs, slots, ticks, logs), len(late)
 
     order = np.argsort(ticks, kind="stable")
-    outputs = past.store.take([x[order] for x in inputs], slots[order], ticks[order])
+    outputs = past.store.take([x[order] for x in inputs], slots[order], ticks[order], logs)
     for out in outputs:
         out[order] = out.copy()
     return outputs, len(late)

@@ -181,11 +181,9 @@ def _clock(saved: State | None) -> Clock | None:
 
 def _typed(saved: State, operator: Operator, inputs: tuple[str, ...], ticks: Array) -> State:
     """The entries as arrays of the right shapes, whether or not they had become lists."""
-    keys, series, lengths = (
-        len(saved["keys"]),
-        math.prod(saved["shape"]),
-        np.asarray(saved["lengths"], np.int64),
-    )
+    keys = len(saved["keys"])
+    series = math.prod(saved["shape"])
+    lengths = np.asarray(saved["lengths"], np.int64)
     _require(lengths.shape == (keys,), "its keys do not fit its values")
     longest = math.inf if operator.durations else operator.history.total
     least = bool(saved["clock"])

@@ -66,7 +66,7 @@ class _Turn:
     is_kept = True  # False for a peek
     before: tuple[Past | None, object, int, _Shortcuts]  # the stream's attributes
     store: Store | None = None
-    log: Array
+    logs: list[Array]
     token: int
 
 
@@ -83,11 +83,8 @@ class Updater:
         given = bound.arguments
         self._columns = {k: given.pop(k, None) for k in ("by", "times", *definition.inputs[1:])}
         self._skips_late = bool(_LATE.check("late", given["late"]))
-        self._axis, self._late, self._arguments = (
-            given.pop("axis"),
-            given.pop("late"),
-            copy.deepcopy(given),
-        )
+        self._axis, self._late = given.pop("axis"), given.pop("late")
+        self._arguments = copy.deepcopy(given)
         try:
             request = self._request(self._columns["times"] is not None)
         except ValueError as error:  # a window of 2.5 is right if updates bring numeric times
@@ -139,10 +136,8 @@ class Updater:
 
     def _result(self, outputs: Iterable[Array | float]) -> object:
         """One row's result, from that of each output."""
-        definition, rows = (
-            self._definition,
-            [np.array(row) if np.ndim(row) else float(row) for row in outputs],
-        )
+        definition = self._definition
+        rows = [np.array(row) if np.ndim(row) else float(row) for row in outputs]
         if definition.stacks:
             return np.stack(rows, -1)
         return definition.outputs(*rows) if definition.outputs else rows[0]
@@ -342,8 +337,7 @@ class Updater:
             times = recounted(times, cast(Clock, past.store.clock))
 
         store = past.store
-        log = store.new_log(rows if past.keyed or times else 1)
-        turn.token, turn.log = store.begin(log), log
+        turn.token, turn.logs = store.begin(), []
         turn.before, turn.store = (self._past, self._value, self._skipped, self._shortcuts), store
         if (
             starts is not None and store.starts is None
@@ -355,7 +349,7 @@ class Updater:
         check_lengths(None if slots is None else (slots,), None, rows)  # type: ignore[arg-type]
 
         matrices = [as_matrix(array, axis)[:, order] for array in inputs]
-        results, late = advance(past, matrices, slots, times, self._skips_late)
+        results, late = advance(past, matrices, slots, times, self._skips_late, turn.logs)
         results = [result.astype(dtype, copy=False) for result in results]
         last = [result[-1].reshape(past.shape) for result in results]
         if not isinstance(order, slice):

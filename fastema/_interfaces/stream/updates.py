@@ -87,12 +87,8 @@ def read(
     """`given` has an update's keys, times and further inputs, and `named` the constructor's."""
     columns = {**named, **{name: value for name, value in given.items() if value is not None}}
     require_fixed_bins(columns["by"])
-    by, times, single, frame = (
-        columns.pop("by"),
-        columns.pop("times"),
-        is_single(x),
-        _labelled_rows(x),
-    )
+    by, times = columns.pop("by"), columns.pop("times")
+    single, frame = is_single(x), _labelled_rows(x)
     if single:
         by, times = (None if one is None else [one] for one in (by, times))
         x, axis, columns = [x], 0, {name: [value] for name, value in columns.items()}

@@ -179,11 +179,9 @@ def test_bad_arguments(call, complaint):
 
 @pytest.mark.parametrize("spell", [int, str, lambda k: uuid.UUID(int=k)])
 def test_many_keys_come_and_go(spell):
-    stream, totals, rng = (
-        fe.stream.rolling(10**9, min_periods=1).sum(),
-        {},
-        np.random.default_rng(0),
-    )
+    stream = fe.stream.rolling(10**9, min_periods=1).sum()
+    totals = {}
+    rng = np.random.default_rng(0)
     for _ in range(12):
         by = [*map(spell, rng.integers(5000, size=3000).tolist())]
         expected = []

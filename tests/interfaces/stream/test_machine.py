@@ -81,10 +81,8 @@ class Machine(RuleBasedStateMachine):
     def update(self, rows, singly):
         for part in [[row] for row in rows[:20]] if singly else [rows]:
             self.rows, late = self.attempt(self.stream.update, part, singly)
-            self.now, self.skipped = (
-                self.now + max(0, *(row[1] for row in part)),
-                self.skipped + late,
-            )
+            self.now = self.now + max(0, *(row[1] for row in part))
+            self.skipped = self.skipped + late
 
     @rule(rows=ROWS, singly=st.booleans())
     def peek(self, rows, singly):
