@@ -64,6 +64,19 @@ def rolling_peers(method: str, x: np.ndarray, y: np.ndarray, window: int, least:
         other = [_pandas(pd, y)] if method in PAIRED else []
         return partial(getattr(_pandas(pd, x).rolling(window, least), method), *other, **own)
 
+    def pandas_zscore(pd: Any) -> Call:
+        data = _pandas(pd, x)
+        windows = data.rolling(window, least)
+        return lambda: (data - windows.mean()) / windows.std(**own)
+
+    def pandas_beta(pd: Any) -> Call:
+        first, other = _pandas(pd, x).rolling(window, least), _pandas(pd, y)
+        return lambda: first.cov(other) / other.rolling(window, least).var()
+
+    def numpy_argmax(_: Any) -> Call:
+        newest_first = np.lib.stride_tricks.sliding_window_view(x, window, 0)[..., ::-1]
+        return partial(newest_first.argmax, -1)
+
     def coreforecast(library: Any) -> Call:
         return columns(getattr(library, f"rolling_{method}"), x, window, least)
 
@@ -81,9 +94,14 @@ def rolling_peers(method: str, x: np.ndarray, y: np.ndarray, window: int, least:
             "vector-ta": vector_ta("stddev"),
             "wickra": wickra("StdDev"),
         },
-        "zscore": {"vector-ta": vector_ta("zscore"), "wickra": wickra("ZScore")},
+        "zscore": {
+            "vector-ta": vector_ta("zscore"),
+            "wickra": wickra("ZScore"),
+            "pandas": pandas_zscore,
+        },
         "corr": {"TA-Lib": talib("CORREL")},
-        "beta": {"numbagg": numbagg_beta},
+        "beta": {"numbagg": numbagg_beta, "pandas": pandas_beta},
+        "argmax": {"NumPy": numpy_argmax},
         "min": extreme,
         "max": extreme,
         "median": {"TA-Lib": talib("MEDIAN")},

@@ -21,8 +21,7 @@ import fastema as fe
 import fastema.dask
 import fastema.xarray
 from fastema import _threads as threads
-from fastema._engine import table
-from fastema._interfaces.dask import steps
+from fastema._interfaces.dask import steps, table
 from fastema._interfaces.registry import OPERATORS
 
 
