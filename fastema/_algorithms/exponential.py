@@ -109,9 +109,7 @@ def _step(
         inf_sums, inf_sum = cumulative_sum(where(~finite & (new > 0), x, 0.0), inf_sum)
 
     # A value equal to the last result cannot move it, so flat data stays exactly flat.
-    moved = present
-    if any_lane(x == previous):  # a branch, so that the usual case need not wait for `previous`
-        moved = present & onward(present & (x != previous))
+    moved = present & onward(present & (x != previous))
     results, previous = forward_fill(moved, where(p.decay == 0, x, means + inf_sums), previous)
     shown = ((counts >= p.min_periods) | started) & (present | p.repeats)
     state = State(mean, weight, previous, count, inf_sum)

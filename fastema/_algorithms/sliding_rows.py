@@ -16,7 +16,7 @@ from fastema._algorithms.aggregates import Aggregate, Extent, Summary
 from fastema._algorithms.spans import Window, length
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline, renamed
-from fastema._jit.primitives import out_of_line
+from fastema._jit.primitives import out_of_line, rarely
 from fastema._simd.scans import shifted
 from fastema._simd.vectors import LANES, any_missing
 from fastema._simd.views import (
@@ -64,7 +64,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
 
         `oldest` is the row before all shares, from which back the window has its other rows.
         """
-        if short and window < 2 * apart:
+        if short and rarely(window < 2 * apart):
             return lanes
         rows = float(window // (2 * apart))
         lanes = merge(shifted(lanes, previous, apart), lanes, apart / LANES, rows)
@@ -87,6 +87,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
         window = back + ahead + 1
         share, avoids = window // rows, complete and (p.least < window or not spreads_nan)
         skips = complete and not short and rows > 1
+        watched = filled(out, 0.0) == (0.0 if avoids or skips else 1.0)  # a mask, to save a branch
 
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
@@ -111,7 +112,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                 if rows == 1:
                     prefetch(out, row)
                 values = load_each(inputs, newest, not complete)
-                if (avoids or skips) and any_missing(values):
+                if complete and rarely(any_missing(values, watched)):
                     if avoids:
                         return max(row, start)
                     stop = max(min(row + rows, stop), start + rows)
@@ -132,7 +133,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                     lanes, eighths = double(lanes, eighths, 4, inputs, oldest, window), lanes
                     lanes, quarters = double(lanes, quarters, 2, inputs, oldest, window), lanes
                     lanes, halves = double(lanes, halves, 1, inputs, oldest, window), lanes
-                if row >= start:
+                if not rarely(row < start):
                     place, ulps = p.back - back + 1, share + 16
                     extent = Extent(
                         window, place, back, rows, p.least, ulps, p.query, inputs[0], row
@@ -152,7 +153,7 @@ def _has_gap(inputs: Views, start: int, stop: int) -> bool:
     """It looks at whole vectors, up to `stop` at most."""
     rows = height(inputs[0])
     for row in range(start, stop - rows + 1, rows):
-        if any_missing(load_each(inputs, row, False)):
+        if any_missing(load_each(inputs, row, False), True):
             return True
     return False
 
@@ -165,7 +166,11 @@ def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
     while row + rows <= min(spoilt, stop):
         prefetch(inputs, row + p.ahead)
         store_inside(out, row, filled(out, math.nan))
-        spoilt = row + length(p) if any_missing(load_each(inputs, row + p.ahead, False)) else spoilt
+        spoilt = (
+            row + length(p)
+            if any_missing(load_each(inputs, row + p.ahead, False), True)
+            else spoilt
+        )
         row += rows
     return row
 

@@ -30,7 +30,7 @@ def fill_gaps(
     """
     if checked:
         marks = where(offsets(block.outputs[0]) < block.stop - row, marks, math.nan)
-    return forward_fill(marks == marks, values, held)[0] if any_missing((marks,)) else values
+    return forward_fill(marks == marks, values, held)[0] if any_missing((marks,), True) else values
 
 
 @stepwise(

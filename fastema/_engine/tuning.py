@@ -43,6 +43,6 @@ LEAST_GAPS = 4  # among those, for lanes across to pay
 MOSTLY_GAPS = 0.9  # or this share of them, however few runs they make
 
 # Tiles: the rows that pass from stage to stage at a time, while they stay in the L1 cache.
-TILE_ALONG = 512  # ("atr", "strided view")
+TILE_ALONG = 1024  # ("tema", "strided view")
 TILE_ACROSS = 128  # ("ema, 5% missing")
 TILE_PER_REACH = 8  # so that computing a tile's margins again costs little ("hma")

@@ -84,3 +84,9 @@ def keep_loops(e: Emitter) -> None:
     """The same, and keep LLVM from unrolling its loops, which are short or vectorised already."""
     out_of_line(e)  # type: ignore[call-arg]
     e.ir.function.attributes.add("optsize")
+
+
+@primitive(types.boolean)
+def rarely(e: Emitter, condition: bool) -> bool:
+    """The condition, with code laid out for it to be false."""
+    return e.call("llvm.expect.i1", ir.IntType(1), condition, cgutils.false_bit)

@@ -255,12 +255,12 @@ def broadcast(e: Emitter, value: float, lanes: VectorType) -> Vector:
 
 
 @primitive(types.boolean, Lanes)
-def any_missing(e: Lanes, values: tuple[Vector, ...]) -> bool:
-    """Code is laid out for the answer no."""
+def any_missing(e: Lanes, values: tuple[Vector, ...], among: Mask | bool) -> bool:
+    """Whether any of these lanes is NaN in any vector."""
     members, bits = cgutils.unpack_tuple(e.ir, values), ir.IntType(e.lanes)
     missing = functools.reduce(e.ir.or_, [e.ir.fcmp_unordered("uno", v, v) for v in members])
-    found = e.ir.icmp_unsigned("!=", e.ir.bitcast(missing, bits), bits(0))
-    return e.call("llvm.expect.i1", found.type, found, found.type(0))
+    missing = e.ir.and_(missing, e.widen(among, e.types[1]))
+    return e.ir.icmp_unsigned("!=", e.ir.bitcast(missing, bits), bits(0))
 
 
 @primitive(types.int64, Lanes)
