@@ -9,8 +9,8 @@ import numpy as np
 
 import fastema as fe
 
+from . import forecasts, streams, training
 from . import statistics as s
-from . import streams
 from . import workloads as w
 
 AVERAGES = ("ema", "sma", "wma")
@@ -151,12 +151,12 @@ for average in "ema", "sma":
     )
 _add("Streams", "sma, one row of 3,000 series, window 200", 5, streams.wide_row)
 
-_add("Training", "shadows, NumPy float32", 2, w.numpy_shadows)
-_add("Training", "shadows, torch float32", 1, w.torch_shadows, "float32")
-_add("Training", "shadows, torch bfloat16", 3, w.torch_shadows, "bfloat16")
-_add("Training", "momentum_step", 2.5, w.momentum)
+_add("Training", "shadows, NumPy float32", 2, training.numpy_shadows)
+_add("Training", "shadows, torch float32", 1, training.torch_shadows, "float32")
+_add("Training", "shadows, torch bfloat16", 3, training.torch_shadows, "bfloat16")
+_add("Training", "momentum_step", 2.5, training.momentum)
 
-_add("Forecasts", "forecast, fit 1,000 series of 200", 50, w.forecast)
+_add("Forecasts", "forecast, fit 1,000 series of 200", 50, forecasts.forecast)
 
 for average in "rma", "dema", "tema", "t3", "trima", "hma", "zlema", "alma", "kama", "vwma":
     _add("Charts", average, 2, w.chart, average)

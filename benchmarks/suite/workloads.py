@@ -4,7 +4,6 @@ Libraries are imported late, so that a case needs only what it uses.
 """
 
 import importlib
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -213,93 +212,4 @@ def dask_sma() -> Work:
         lambda: series.fastema.sma(WINDOW).compute(),
         {"Dask": lambda _: lambda: series.rolling(WINDOW).mean().compute()},
         partial(loops.copying, x),
-    )
-
-
-def forecast() -> Work:
-    steps, errors = np.random.default_rng(0).standard_normal((2, 200, 1000))
-    x = 100 + steps.cumsum(axis=0) + errors
-
-    def fit(sm: Any) -> list[Any]:
-        model = partial(sm.tsa.SimpleExpSmoothing, initialization_method="known")
-        with warnings.catch_warnings(action="ignore"):  # a few fits do not quite converge
-            return [model(column, initial_level=column[0]).fit() for column in x.T]
-
-    def next_values(fits: list[Any]) -> np.ndarray:
-        return np.concatenate([fitted.forecast() for fitted in fits])
-
-    return Work(
-        reading(partial(fe.forecast, x, "ema", adjust=False), lambda result: result.next),
-        {"statsmodels": lambda sm: reading(partial(fit, sm), next_values)},
-        tolerance=1e-4,
-    )
-
-
-_WEIGHTS, _LAYERS, _DECAY = 25 * MILLION, 50, 0.99
-
-
-def _model(seed: int) -> list[np.ndarray]:
-    rng = np.random.default_rng(seed)
-    return [rng.random(_WEIGHTS // _LAYERS, np.float32) for _ in range(_LAYERS)]
-
-
-def _shadows(start: list[Any], variables: list[Any], rivals: Peers) -> Work:
-    average = fe.ExponentialMovingAverage(_DECAY)
-    average.apply(start)
-    call = reading(partial(average.apply, variables), lambda _: average.average(0))
-    floor = partial(loops.updating, _WEIGHTS, variables[0].itemsize, 1)
-    return Work(call, rivals, floor)
-
-
-def numpy_shadows() -> Work:
-    start, variables = _model(0), _model(1)
-
-    def in_place(shadows: list[np.ndarray]) -> np.ndarray:
-        for shadow, variable in zip(shadows, variables, strict=True):
-            shadow -= variable
-            shadow *= _DECAY
-            shadow += variable
-        return shadows[0]
-
-    return _shadows(start, variables, {"NumPy": lambda _: partial(in_place, _model(0))})
-
-
-def torch_shadows(dtype: str) -> Work:
-    import torch
-
-    start, variables = (
-        [torch.from_numpy(layer).to(getattr(torch, dtype)) for layer in _model(seed)]
-        for seed in range(2)
-    )
-
-    def fused(shadows: list[Any]) -> Any:
-        torch._foreach_lerp_(shadows, [variable.float() for variable in variables], 1 - _DECAY)
-        return shadows[0]
-
-    def in_turn(shadows: list[Any]) -> Any:
-        for shadow, variable in zip(shadows, variables, strict=True):
-            shadow.lerp_(variable.float(), 1 - _DECAY)
-        return shadows[0]
-
-    def prepared(step: Callable[..., Any], _: Any) -> Call:  # bfloat16 shadows would not move
-        return partial(step, [layer.to(torch.float32, copy=True) for layer in start])
-
-    rivals = {"torch foreach": partial(prepared, fused), "torch loop": partial(prepared, in_turn)}
-    return _shadows(start, variables, rivals)
-
-
-def momentum() -> Work:
-    ours, gradients = _model(0), _model(2)
-
-    def in_place(xs: list[np.ndarray], velocities: list[np.ndarray]) -> np.ndarray:
-        for x, velocity, gradient in zip(xs, velocities, gradients, strict=True):
-            velocity *= 0.9
-            velocity += 0.01 * gradient
-            x -= velocity
-        return xs[0]
-
-    return Work(
-        reading(partial(fe.momentum_step, ours, _model(1), gradients, lr=0.01), lambda _: ours[0]),
-        {"NumPy": lambda _: partial(in_place, _model(0), _model(1))},
-        partial(loops.updating, _WEIGHTS, 4, 2),
     )
