@@ -79,13 +79,13 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
-def share(work: Callable[..., object], tasks: int, *args: object, first: int = 0) -> None:
-    """Call `work(counter, *args)` on several threads, until `tasks` tasks from `first` are done.
+def share(work: Callable[..., object], tasks: int, *args: object) -> None:
+    """Call `work(counter, *args)` on several threads, until `tasks` tasks are done.
 
     `work` is a kernel that loops over `claim(counter)`.
     """
-    for start in range(first, first + tasks, WAVE):
-        stop = min(start + WAVE, first + tasks)
+    for start in range(0, tasks, WAVE):
+        stop = min(start + WAVE, tasks)
         _together(functools.partial(work, np.array((start, stop)), *args), stop - start)
 
 

@@ -8,6 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastema._jit.compile import Compiled, build, builder
+from fastema._jit.memory import ADDRESS, as_int
+
 Array: TypeAlias = np.ndarray
 
 FLOAT32: np.dtype = np.dtype(np.float32)
@@ -103,6 +106,16 @@ def check_out(out: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise ValueError("out must be writable, got a read-only array")
 
 
+def _bytes_to_skip(space: int, source: int) -> int:
+    return ((as_int(source) & -64) - 1024 - as_int(space)) % 4096
+
+
+@builder()
+def _placer() -> Compiled:
+    """Compiled, since NumPy takes a microsecond to tell an array's address."""
+    return build(_bytes_to_skip, ADDRESS, ADDRESS, nogil=False, _nrt=False)
+
+
 def allocate(size: int, dtype: np.dtype, source: Array) -> Array:
     """Space for results that are written as `source` is read.
 
@@ -113,7 +126,7 @@ def allocate(size: int, dtype: np.dtype, source: Array) -> Array:
     if size < PLACED:
         return np.empty(size, dtype)
     space = np.empty(size + 4096 // dtype.itemsize, dtype)
-    first = ((source.ctypes.data & -64) - 1024 - space.ctypes.data) % 4096 // dtype.itemsize
+    first = _placer().call(space, source) // dtype.itemsize
     return space[first : first + size]
 
 

@@ -182,6 +182,17 @@ class Starts:
     given: object  # the object that they came from, which may have labels
 
 
+Route = Callable[[tuple[Array, ...]], object]  # from the inputs to the result
+
+
+class Routes:
+    """The engine's ways to compute one request."""
+
+    def __init__(self) -> None:
+        self.known: dict[object, tuple[Route, Route | None]] = {}  # by layout: usual and express
+        self.latest: Route = lambda _: None  # an express one, which gives None for other layouts
+
+
 class LastAxis(NamedTuple):
     name: str | None  # of the argument that is swept
     labels: tuple[object, ...]
@@ -219,9 +230,8 @@ class Request:
         return LastAxis(self.name, self.values) if self.sweep else None
 
     @functools.cached_property
-    def routes(self) -> dict[object, tuple[Callable[..., object], int]]:
-        """For the engine: by layout, a way to compute, and the rows up to which it serves any."""
-        return {}
+    def routes(self) -> Routes:
+        return Routes()
 
     @functools.cached_property
     def samples(self) -> tuple[Operator, ...]:

@@ -2,19 +2,26 @@
 
 from typing import NamedTuple
 
+from fastema._data.arrays import Array
 from fastema._describe.stages import SCRATCH_MARGIN
 from fastema._jit.compile import inline
 from fastema._jit.memory import WORD, call, read, word, write
 from fastema._simd.vectors import LANES
 
-# The driver's arguments: the addresses of these arrays, or 0 for those that are absent.
-CODE = 0
-BOUNDS = 1  # the row of the inputs at which each key starts, and the end
-OUT_BOUNDS = 2  # the same in the outputs, whose rows are the last of each key's
-ENTERING = 3  # the state before the first row: (fields, series), or (fields,) for all
-BOUNDARIES = 4  # receives the states at each piece's start and end: (pieces, 2, fields, series)
-TICKS = 5
-ARRAYS = 6  # the inputs follow, then the outputs
+
+class Context(NamedTuple):
+    """The driver's first arguments. It gets each one's address, or 0 for None."""
+
+    code: Array
+    entering: Array  # the state before the first row: (fields, series), or (fields,) for all
+    bounds: Array | None = None  # the row of the inputs at which each key starts, and the end
+    out_bounds: Array | None = None  # the same in the outputs, whose rows are each key's last
+    boundaries: Array | None = None  # gets each piece's first and last state: (pieces, 2, state)
+    ticks: Array | None = None
+
+
+# Their positions. The inputs follow, then the outputs.
+CODE, ENTERING, BOUNDS, OUT_BOUNDS, BOUNDARIES, TICKS, ARRAYS = range(len(Context._fields) + 1)
 
 TILE = -1  # in place of an array's position
 

@@ -16,7 +16,7 @@ from numba import types
 from fastema import _threads
 from fastema._data.arrays import Array
 from fastema._engine.driver import driver
-from fastema._jit.compile import build, builder
+from fastema._jit.compile import build, builder, inline
 from fastema._jit.memory import (
     ADDRESSES,
     WORD,
@@ -28,31 +28,44 @@ from fastema._jit.memory import (
     free,
     pause,
     read,
+    set_word,
     word,
     write,
 )
 
 # The words of the board.
-_DRIVE, _YIELD = 0, 1  # C functions
-_LEADERS = 2  # callers with a job. Only the first of them posts it
-_POSTED = 3  # rises by one as a job opens and as it closes, so it is odd while one is open
-_WORKING = 4  # helpers that have seen it open
-_STANDING = 5  # helpers that stand by
-_JOB = 6  # the most helpers that it takes, then the driver's arguments
-_WORDS = 11
+_DRIVE, _YIELD, _NAP, _CORE = range(4)  # C functions
+_LEADERS = 4  # callers with a job. Only the first of them posts it
+_POSTED = 5  # rises by one as a job opens and as it closes, so it is odd while one is open
+_WORKING = 6  # helpers that have seen it open
+_STANDING = 7  # helpers that stand by
+_LEADERS_CORE = 8
+_JOB = 9  # the most helpers that it takes, then the driver's arguments
+_WORDS = 14
 
-_PATIENCE = 3000  # pauses of some 20 to 50 ns, after which a helper with no job goes back to sleep
+# Waits are counted in pauses of some 20 to 50 ns.
+_PATIENCE = 3000  # after which a helper with no job goes back to sleep, and a leader naps
+_BETWEEN_CHECKS = 64
 _SOON = 50e-6  # seconds from one job to the next, within which more of them are to be expected
 
 _JOB_TYPE = types.UniTuple(types.int64, _WORDS - _JOB)
 
 
-def _stand_by(board: int) -> None:
-    idle = seen = 0
+@inline
+def _core(board: int) -> int:
+    """The number of this thread's core, plus 1; or 0 where the system does not tell."""
+    return (call(word(board, _CORE)) & 0xFFFF) + 1 if word(board, _CORE) else 0
+
+
+def _stand_by(board: int) -> int:
+    """Return the leader's core, as `_core` does, if this thread is in its way there; else 0."""
+    idle = seen = taken = 0
     atomic_add(board + _STANDING * WORD, 1)
-    while idle < _PATIENCE:
+    while idle < _PATIENCE and not taken:
         posted = atomic_read(board + _POSTED * WORD)
         if posted == seen or posted % 2 == 0:
+            if idle % _BETWEEN_CHECKS == 0 and _core(board) == word(board, _LEADERS_CORE):
+                taken = word(board, _LEADERS_CORE)
             pause()
             idle += 1
             continue
@@ -65,6 +78,7 @@ def _stand_by(board: int) -> None:
         atomic_add(board + _WORKING * WORD, -1)
         seen = posted
     atomic_add(board + _STANDING * WORD, -1)
+    return taken
 
 
 def _lead(
@@ -76,13 +90,20 @@ def _lead(
     write(counter, (first, stop))
     posts = helpers > 0 and atomic_add(board + _LEADERS * WORD, 1) == 0
     if posts:
+        set_word(board, _LEADERS_CORE, _core(board))
         write(board + _JOB * WORD, (helpers, counter, as_int(arguments), rows, out_rows))
         atomic_add(board + _POSTED * WORD, 1)
     done = call(word(board, _DRIVE), counter, as_int(arguments), rows, out_rows)
     if posts:
         atomic_add(board + _POSTED * WORD, 1)
+        pauses = 0
         while atomic_read(board + _WORKING * WORD):
-            call(word(board, _YIELD))
+            pause()
+            pauses += 1
+            if pauses % _BETWEEN_CHECKS == 0:
+                call(word(board, _YIELD))
+            if pauses > _PATIENCE:  # only an idle core takes over a helper that has lost its own
+                call(word(board, _NAP), 1)
     if helpers > 0:
         atomic_add(board + _LEADERS * WORD, -1)
     free(counter)
@@ -90,19 +111,42 @@ def _lead(
         raise MemoryError
 
 
-def _yielder() -> int:
-    """The address of the system's function that lets other threads run."""
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
+def _system_calls() -> list[int]:
+    """The addresses of the functions that let other threads run, sleep a moment and tell the core."""
+    if sys.platform == "win32":  # whose shortest sleep is too long
+        library, names = (
+            ctypes.windll.kernel32,
+            "SwitchToThread SwitchToThread GetCurrentProcessorNumber",
+        )
     else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+        library, names = (
+            ctypes.CDLL(None),
+            "sched_yield usleep sched_getcpu",
+        )  # macOS lacks the last
+    functions = (getattr(library, name, None) for name in names.split())
+    return [ctypes.cast(function or 0, ctypes.c_void_p).value or 0 for function in functions]
+
+
+def _leave(core: int) -> bool:
+    """Move this thread to any other core that it may use. Return whether there is one.
+
+    While all are busy, as when OpenMP's threads spin, Linux wakes a helper on the caller's core.
+    """
+    if sys.platform != "linux":
+        return False
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, allowed - {core})
+        os.sched_setaffinity(0, allowed)
+    except OSError:
+        return False
+    return True
 
 
 class _Crew:
     def __init__(self) -> None:
         self._board = np.zeros(_WORDS, np.int64)
-        self._board[[_DRIVE, _YIELD]] = driver().address, _yielder()
+        self._board[:_LEADERS] = driver().address, *_system_calls()
         number, self._address = types.int64, self._board.ctypes.data
         self._stand_by = build(_stand_by, number, _nrt=False).call
         self._lead = build(_lead, *[number] * 4, ADDRESSES, number, number, _nrt=False).call
@@ -114,7 +158,8 @@ class _Crew:
         self._board[_LEADERS:] = 0
 
     def _serve(self) -> None:
-        self._stand_by(self._address)
+        if (core := self._stand_by(self._address)) and _leave(core - 1):
+            self._stand_by(self._address)
 
     def run(
         self,

@@ -1,10 +1,7 @@
 """The engine's front door: a request and arrays in, arrays out."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from fastema import _threads
 from fastema._data.arrays import Array, Cube, check_out, result_dtype
 from fastema._data.durations import is_duration
 from fastema._data.keys import Keys
@@ -12,7 +9,6 @@ from fastema._data.order import Order, order_of
 from fastema._data.times import Times, times_of
 from fastema._describe.definitions import Request
 from fastema._describe.operators import Operator
-from fastema._engine import tuning
 from fastema._engine.carry import Carry
 from fastema._engine.execute import Batch, execute
 
@@ -50,20 +46,6 @@ def starts_of(request: Request, shape: tuple[int, ...], axis: int) -> Array | No
     return np.expand_dims(starts.values, axis)
 
 
-def side_by_side(count: int, size: int) -> bool:
-    """Whether to share out results whole, as each is too small to wake a thread for."""
-    return size < tuning.WAKING_WORK <= size * count
-
-
-def each_member(fill: Callable[[int], object], count: int, size: int) -> None:
-    """Fill `count` results of `size` values."""
-    if side_by_side(count, size):
-        _threads.each(fill, count)
-    else:
-        for k in range(count):
-            fill(k)
-
-
 def evaluate(
     request: Request, inputs: tuple[Array, ...], axis: int, order: Order, out: Array | None = None
 ) -> tuple[Array, ...]:
@@ -86,16 +68,11 @@ def evaluate(
         # A new result has no other use until its rows are put back.
         spare = None if last_axis or in_place else cube.view(results[0][..., 0])
         batch = Batch.of(tuple(map(cube.view, inputs)), order, spare)
-
-        def fill(k: int) -> None:
-            carry = None
-            if starts is not None:
-                carry = Carry.fresh(operators[k], batch.rows, cube.view(starts))
+        for k, operator in enumerate(operators):
+            carry = None if starts is None else Carry.fresh(operator, batch.rows, cube.view(starts))
             places = range(count) if request.stacked else [k]
             outputs = tuple(cube.view(result[..., j]) for result in results for j in places)
-            execute(operators[k], batch, outputs, carry)
-
-        each_member(fill, len(operators), x.size)
+            execute(operator, batch, outputs, carry)
 
     results = results if last_axis else [result[..., 0] for result in results]
     if out is not None and not in_place:

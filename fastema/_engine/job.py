@@ -1,32 +1,32 @@
 """A planned call of the driver: shares out the tasks, and mends wrong guesses at a state."""
 
 import functools
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fastema._data.arrays import Array
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Wish
 from fastema._engine import plan, tuning
+from fastema._engine.blocks import Context
 from fastema._engine.boundaries import guess_checker, repeater
 from fastema._engine.crew import crew
 from fastema._engine.driver import driver
+from fastema._engine.gaps import Probe
 from fastema._engine.plan import Cuts, Problem, Storage
 from fastema._engine.program import Program, assemble
 
-Bounds = tuple[
-    Array | None, Array | None
-]  # of the keys in the inputs and outputs; None for one key
+Bounds = tuple[Array | None, Array | None]  # of the keys in the inputs and outputs; None for one
 
 
-def _has_many_gaps(x: Array) -> bool:
-    """By a sample. A series' first or last missing rows are one run, and count for little."""
-    missing = np.isnan(x.flat[:: x.size // tuning.GAP_SAMPLES | 1])
-    if (count := np.count_nonzero(missing)) < tuning.LEAST_GAPS:
-        return False
-    runs = np.count_nonzero(missing[1:] > missing[:-1])
-    return bool(runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(missing))
+class Arrays(NamedTuple):
+    """All that a job knows of its arrays."""
+
+    shape: tuple[int, int, int]  # of the inputs: (outer, rows, inner)
+    out_rows: int
+    storages: tuple[Storage, ...]  # of the inputs, then the outputs
 
 
 def _with_gaps(problem: Problem, cuts: Cuts, may_fold: bool) -> Problem | None:
@@ -45,52 +45,51 @@ def _with_gaps(problem: Problem, cuts: Cuts, may_fold: bool) -> Problem | None:
 class Job:
     """All that can be settled before seeing the values."""
 
-    def __init__(
-        self, operator: Operator, problem: Problem, storages: tuple[Storage, ...], carried: bool
-    ) -> None:
+    def __init__(self, operator: Operator, problem: Problem, arrays: Arrays, carried: bool) -> None:
         may_fold = operator.folds and not problem.folded and plan.can_fold(problem)
         if may_fold and problem.wish in plan.ACROSS_IF_POSSIBLE:
             problem = problem._replace(folded=True)
-        self._operator, self._problem, self._storages = operator, problem, storages
+        self._operator, self._problem, self._arrays = operator, problem, arrays
         self._cuts = cuts = plan.cut(problem)
         self._program, self._carried = self._assemble(cuts, carried), carried
+        self.context = Context(self._program.code, operator.initial)
         self._pieces = -(-problem.rows // cuts.piece)
         self._batches = -(-problem.series // cuts.batch)
-        self._tasks = -(-self._pieces // cuts.fold) * self._batches
+        self._tasks = range(-(-self._pieces // cuts.fold) * self._batches)
         self._size = len(operator.fields) * problem.series  # of the state
         self._guesses = self._size > 0 and self._pieces > 1
-
         self._if_gaps = _with_gaps(problem, cuts, may_fold)
 
-    def direct(self, rows: int) -> Callable[[tuple[Array, ...]], object] | None:
-        """`run` for one key with no carry, if it needs only the arrays' addresses."""
-        if self._guesses or self._if_gaps:
-            return None
-        program, initial, drive = self._program, self._operator.initial, driver().call
-
-        def arguments(arrays: tuple[Array, ...]) -> tuple[Array | None, ...]:
-            """It holds on to the whole program, which keeps alive what the code points to."""
-            return program.code, None, None, initial, None, None, *arrays
-
-        if self._tasks == 1:
-            return lambda arrays: drive(None, arguments(arrays), rows, rows)
-        share, tasks = crew().run, range(self._tasks)
-        return lambda arrays: share(tasks, self._cuts.is_large, arguments(arrays), rows, rows)
+    @property
+    def is_small(self) -> bool:
+        """Whether it is one short call of the driver with its `context`."""
+        return len(self._tasks) == self._pieces == 1 and not (self._if_gaps or self._cuts.is_large)
 
     def _assemble(self, cuts: Cuts, own_states: bool) -> Program:
-        problem = self._problem
+        problem, storages = self._problem, self._arrays.storages
         shape = problem.keys, problem.outers, problem.inners
-        return assemble(self._operator, self._storages, cuts, shape, problem.reach, own_states)
+        return assemble(self._operator, storages, cuts, shape, problem.reach, own_states)
+
+    @functools.cached_property
+    def _sample(self) -> Probe:
+        return Probe.throughout(self._problem.storage, self._arrays.shape)
 
     @functools.cached_property
     def _for_gaps(self) -> "Job":
         assert self._if_gaps is not None
-        return Job(self._operator, self._if_gaps, self._storages, self._carried)
+        return Job(self._operator, self._if_gaps, self._arrays, self._carried)
 
     @functools.cached_property
     def _repair(self) -> Program:
         """The program that does a piece again, from a state that is given."""
         return self._assemble(self._cuts._replace(fold=1, warm_up=0), True)
+
+    def _drive(self, tasks: range, arguments: tuple[Array | None, ...]) -> None:
+        (_, rows, _), out_rows, _ = self._arrays
+        if len(self._tasks) == self._pieces == 1:
+            driver().call(None, arguments, rows, out_rows)
+        else:
+            crew().run(tasks, self._cuts.is_large, arguments, rows, out_rows)
 
     def run(
         self,
@@ -99,51 +98,71 @@ class Job:
         ticks: Array | None = None,
         state: Array | None = None,
     ) -> Array | None:
-        """`arrays` are the inputs, then the outputs. Given a `state`, this returns the next."""
-        x, pieces, drive = arrays[0], self._pieces, driver().call
-        if self._if_gaps and _has_many_gaps(x):
-            return self._for_gaps.run(arrays, bounds, ticks, state)
+        """Given a `state`, this returns the next.
 
-        boundaries = None
-        if self._guesses or state is not None:
-            boundaries = np.empty((pieces + self._cuts.fold, 2, self._size))
-        entering = self._operator.initial if state is None else np.ascontiguousarray(state)
-        arguments = self._program.code, *bounds, entering, boundaries, ticks, *arrays
-        sizes = x.shape[1], arrays[-1].shape[1]
-        if self._tasks == 1:
-            drive(None, arguments, *sizes)
-        else:
-            crew().run(range(self._tasks), self._cuts.is_large, arguments, *sizes)
-        if boundaries is None:
+        `arrays` are the inputs, then the outputs. Only their addresses count, not their shapes.
+        """
+        if self._if_gaps and self._sample.finds_many_gaps(arrays[0]):
+            return self._for_gaps.run(arrays, bounds, ticks, state)
+        if not self._guesses and bounds[0] is ticks is state is None:
+            self._drive(self._tasks, self.context + arrays)
             return None
 
-        def redo(piece: int) -> None:
-            again = self._repair.code, *bounds, boundaries[piece - 1, 1], boundaries, ticks, *arrays
-            tasks = range(piece * self._batches, (piece + 1) * self._batches)
-            crew().run(tasks, self._cuts.is_large, again, *sizes)
-
+        boundaries = np.empty((self._pieces + self._cuts.fold, 2, self._size))
+        entering = self._operator.initial if state is None else np.ascontiguousarray(state)
+        context = Context(self._program.code, entering, *bounds, boundaries, ticks)
+        self._drive(self._tasks, context + arrays)
         if self._guesses:
-            # A spike, an infinity or a long gap outlives a warm-up.
-            piece, first_wrong = 0, guess_checker().call
-            while piece := first_wrong(boundaries, self._size, piece + 1, pieces):
-                redo(piece)
-            if state is not None and self._cuts.fold > 1:  # the last piece ran on past the end
-                redo(pieces - 1)
-            if self._operator.repeats and x.dtype.kind == "f":
-                self._repeat_over_cuts(x, arrays[self._operator.inputs :])
-        return None if state is None else boundaries[pieces - 1, 1].reshape(state.shape)
+            self._mend(context, boundaries, arrays)
+        return None if state is None else boundaries[self._pieces - 1, 1].reshape(state.shape)
 
-    def _repeat_over_cuts(self, x: Array, outputs: tuple[Array, ...]) -> None:
-        lag, piece = self._operator.lag, self._cuts.piece
-        recent = x.shape[1] - outputs[0].shape[1]
-        shift = recent - lag  # row r's result goes to row r - shift of the outputs
+    def _mend(self, context: Context, boundaries: Array, arrays: tuple[Array, ...]) -> None:
+        """Make each piece go on from the one before."""
+
+        def redo(piece: int) -> None:
+            again = context._replace(code=self._repair.code, entering=boundaries[piece - 1, 1])
+            self._drive(range(piece * self._batches, (piece + 1) * self._batches), again + arrays)
+
+        # A spike, an infinity or a long gap outlives a warm-up.
+        piece, first_wrong = 0, guess_checker().call
+        while piece := first_wrong(boundaries, self._size, piece + 1, self._pieces):
+            redo(piece)
+        if self._carried and self._cuts.fold > 1:  # the last piece ran on past the end
+            redo(self._pieces - 1)
+        if self._at_cuts and self._at_cuts.missing(arrays[0])[0]:
+            self._repeat_over_cuts(arrays)
+
+    @functools.cached_property
+    def _shown(self) -> tuple[range, int]:
+        """The rows of `x` from the last before a cut on, if they have results; and where those go.
+
+        Row r's result goes to row r - shift of the outputs.
+        """
+        (_, rows, _), out_rows, _ = self._arrays
+        lag, piece, recent = self._operator.lag, self._cuts.piece, rows - out_rows
+        shift = recent - lag
         begin = max(recent - max(lag, 0), 0)  # the first row that was computed
         dropped = max(shift - begin, 0) // piece  # whole pieces that a negative lag does not show
-        before_cut = begin + (dropped + 1) * piece - 1
-        x = x[:, before_cut : x.shape[1] - max(lag, 0)]
-        if x.shape[1] > 1 and np.count_nonzero(np.isnan(x[:, 1::piece])):
-            for out in outputs:
-                repeater(x.dtype, out.dtype).call(x, out[:, before_cut - shift :], piece)
+        return range(begin + (dropped + 1) * piece - 1, rows - max(lag, 0)), shift
+
+    @functools.cached_property
+    def _at_cuts(self) -> Probe | None:
+        """The first row of each later piece, if a missing one must repeat a result exactly."""
+        (outers, _, inners), storage = self._arrays.shape, self._problem.storage
+        if not self._operator.repeats or storage.dtype.kind != "f":
+            return None
+        cuts = self._shown[0][1 :: self._cuts.piece]
+        return Probe(storage, np.ix_(range(outers), cuts, range(inners)))
+
+    def _repeat_over_cuts(self, arrays: tuple[Array, ...]) -> None:
+        (outers, _, inners), out_rows, storages = self._arrays
+        rows, shift = self._shown
+        x = as_strided(arrays[0], self._arrays.shape, storages[0].strides)[
+            :, rows.start : rows.stop
+        ]
+        for k in range(self._operator.inputs, len(arrays)):
+            out = as_strided(arrays[k], (outers, out_rows, inners), storages[k].strides)
+            repeater(x.dtype, out.dtype).call(x, out[:, rows.start - shift :], self._cuts.piece)
 
 
 @functools.lru_cache(512)
@@ -156,7 +175,6 @@ def job_for(
     carried: bool = False,
     timed: tuple[int, int] | None = None,
     padded_keys: bool = False,
-    is_alone: bool = False,
 ) -> Job:
     """The job for inputs of this shape, given each array's dtype and strides.
 
@@ -180,11 +198,10 @@ def job_for(
         storage=plain[0],
         reach=min(sum(operator.reach) + window, 2 * rows),
         forgets=operator.forgets + fading,
-        cost=operator.cost,
+        cost=plan.cost_of(operator, plain[0]),
         wish=operator.wish,
         timed=timed is not None,
         padded_keys=padded_keys,
-        is_alone=is_alone,
         bounded=not operator.durations,
     )
-    return Job(operator, problem, plain, carried)
+    return Job(operator, problem, Arrays((outers, rows, inners), out_rows, plain), carried)

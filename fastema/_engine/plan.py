@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastema._describe.operators import Operator
 from fastema._describe.stages import Wish
 from fastema._engine import tuning
 from fastema._simd.vectors import LANES
@@ -43,7 +44,6 @@ class Problem(NamedTuple):
     timed: bool = False
     bounded: bool = True  # whether the kernels read no more than `reach` rows
     padded_keys: bool = False  # whether eight keys at a time are to be padded to one length
-    is_alone: bool = False  # whether it is one of several small jobs, each on a thread of its own
     folded: bool = False  # whether eight pieces at a time are to be the lanes
 
     @property
@@ -86,10 +86,21 @@ def least_shared(has_state: bool) -> int:
     return tuning.SHARED_WORK_WITH_STATE if has_state else tuning.SHARED_WORK
 
 
+def longest_line(operator: Operator, storage: Storage) -> int:
+    """The rows from which one series may be better off with a plan of its own."""
+    shared = least_shared(bool(operator.stateful)) // cost_of(operator, storage)
+    return min(shared, shortest_folded(operator.wish))
+
+
+def cost_of(operator: Operator, storage: Storage) -> int:
+    """Rows that lie apart take a pass of their own."""
+    return operator.cost + (not (storage.is_dense(1) or storage.is_dense(2)))
+
+
 def task_values(problem: Problem) -> int:
     """The values in a task. Larger jobs get larger ones, up to a limit."""
     work = problem.values * problem.cost
-    if problem.is_alone or work < least_shared(problem.forgets > 0 and problem.series == 1):
+    if work < least_shared(problem.forgets > 0 and problem.series == 1):
         return problem.values
     task = min(max(work // tuning.TASKS, tuning.LEAST_TASK), tuning.MOST_TASK, work // 2 - 1)
     return max(task // problem.cost, 1)
@@ -188,34 +199,24 @@ def block_rows(reach: int, across: bool) -> int:
     return min(round_up(max(least, tuning.TILE_PER_REACH * reach), LANES), ENDLESS)
 
 
-def cut(problem: Problem) -> Cuts:
-    is_large = problem.values * problem.cost >= tuning.WAKING_WORK
+def _cut(problem: Problem) -> Cuts:
     if problem.folded:
         problem = problem._replace(forgets=tuning.WARM_UP_OVER_GAPS * problem.forgets)
-        return Cuts(
-            is_large=is_large,
-            fold=LANES,
-            piece=folded_piece_rows(problem),
-            warm_up=warm_up_rows(problem),
-        )
+        return Cuts(fold=LANES, piece=folded_piece_rows(problem), warm_up=warm_up_rows(problem))
     if problem.padded_keys:
-        return Cuts(
-            is_large=is_large,
-            lanes=LANES,
-            by_key=True,
-            batch=batch_series(problem, problem.rows, LANES),
-        )
+        return Cuts(lanes=LANES, by_key=True, batch=batch_series(problem, problem.rows, LANES))
     stacked = should_stack(problem)
     lanes = LANES if stacked or has_adjacent_columns(problem) else 1
     piece = piece_rows(problem)
-    batch = batch_series(problem, piece, lanes)
-    piece = piece if piece < problem.rows else ENDLESS
     return Cuts(
         lanes=lanes,
         stacked=stacked,
-        batch=batch,
-        piece=piece,
+        batch=batch_series(problem, piece, lanes),
+        piece=piece if piece < problem.rows else ENDLESS,
         warm_up=warm_up_rows(problem),
         band=band_rows(problem, lanes),
-        is_large=is_large,
     )
+
+
+def cut(problem: Problem) -> Cuts:
+    return _cut(problem)._replace(is_large=problem.values * problem.cost >= tuning.WAKING_WORK)

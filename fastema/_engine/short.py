@@ -12,145 +12,105 @@ import numpy as np
 
 from fastema._data.arrays import FLOAT32, FLOAT64, PLACED, Array, allocate
 from fastema._data.rows import Rows
-from fastema._describe.definitions import Request
+from fastema._describe.definitions import Request, Route
 from fastema._describe.operators import Operator
-from fastema._describe.stages import Signal, Stage
-from fastema._engine.driver import driver
-from fastema._engine.evaluate import each_member, side_by_side
 from fastema._engine.execute import compute
+from fastema._engine.express import MOST_INPUTS, express
 from fastema._engine.job import Job, job_for
 from fastema._engine.kernels import INTEGERS
-from fastema._engine.plan import Cuts, Storage, least_shared, shortest_folded
-from fastema._engine.program import Program, assemble
+from fastema._engine.line import Line, line
+from fastema._engine.plan import Storage, longest_line
 from fastema._engine.skipping import has_gap
 
 _RESULT_DTYPES = dict.fromkeys((FLOAT64, *INTEGERS), FLOAT64) | {FLOAT32: FLOAT32}
 _MOST_ROUTES = 64  # of one request
 
-Route = Callable[..., object]  # from inputs to the result
-Runner = Callable[[tuple[Array, ...]], object]  # of inputs, then outputs to fill
+
+def _cube(array: Array, like: Array) -> Array:
+    """A vector, or a matrix in the order of `like`, as (outer, rows, inner)."""
+    if array.ndim == 1:
+        return array[None, :, None]
+    return array[None] if like.flags.c_contiguous else array.T[..., None]
 
 
-def longest_line(operator: Operator) -> int:
-    """The rows from which a series may be better off with a plan of its own."""
-    return min(
-        least_shared(bool(operator.stateful)) // operator.cost, shortest_folded(operator.wish)
-    )
+def _in_general(operator: Operator, arrays: tuple[Array, ...]) -> object:
+    cubes, bounds = tuple([_cube(a, arrays[0]) for a in arrays]), np.array([0, len(arrays[0])])
+    rows = Rows(cubes[: operator.inputs], bounds, None)
+    return compute(operator, rows, cubes[operator.inputs :], bounds)
 
 
-@functools.lru_cache(512)
-def line_program(operator: Operator, *inputs: tuple[np.dtype, int]) -> Program:
-    """The program for one series of any length as one task, given each input's dtype and stride."""
-    result = _RESULT_DTYPES[inputs[0][0]]
-    arrays = *inputs, *[(result, result.itemsize)] * len(operator.outputs)
-    storages = [Storage(dtype, (0, stride, 0)) for dtype, stride in arrays]
-    return assemble(operator, storages, Cuts(), (1, 1, 1), sum(operator.reach), False)
-
-
-def alone(stage: Stage, settings: object, skipped: int) -> Callable[[Array], Array]:
-    """A function that runs one stage over a float64 series, for all but its first rows."""
-    operator = Operator(1, (stage(settings, Signal(None, 0, 0)),))
-    program = functools.cache(lambda: line_program(operator, (FLOAT64, FLOAT64.itemsize)))
-
-    def apply(x: Array) -> Array:
-        out = np.empty(len(x) - skipped)
-        arguments = program().code, None, None, operator.initial, None, None, x, out
-        driver().call(None, arguments, len(x), len(out))
-        return out
-
-    return apply
-
-
-def _job(operator: Operator, cubes: Sequence[Array], is_alone: bool) -> Job:
-    """For (outer, rows, inner) inputs like these, and outputs in C order."""
-    shape, result = cubes[0].shape, _RESULT_DTYPES[cubes[0].dtype]
-    dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
-    storages = (
-        *((cube.dtype, cube.strides) for cube in cubes),
-        *[(result, dense)] * len(operator.outputs),
-    )
-    return job_for(operator, shape, storages, shape[1], is_alone=is_alone)
-
-
-def _as_one_task(operator: Operator, rows: int, inputs: Sequence[Array]) -> Runner:
-    program = line_program(operator, *((x.dtype, x.strides[0]) for x in inputs))
-    drive, initial = driver().call, operator.initial
-    return lambda arrays: drive(
-        None, (program.code, None, None, initial, None, None, *arrays), rows, rows
-    )
-
-
-def _runner(operator: Operator, inputs: Sequence[Array], is_alone: bool) -> Runner:
-    """For arrays like these inputs, and outputs in their order."""
+def _job(operator: Operator, inputs: Sequence[Array]) -> Job | Line:
+    """For arrays like these inputs, and dense outputs in their order."""
     x = inputs[0]
-    axes = (None, ..., None) if x.ndim == 1 else None if x.flags.c_contiguous else (..., None)
+    result, outputs = _RESULT_DTYPES[x.dtype], len(operator.outputs)
+    if x.ndim == 1 and len(x) < _longest_line(operator, x):
+        vectors = [(array.dtype, array.strides[0]) for array in inputs]
+        return line(operator, *vectors, *[(result, result.itemsize)] * outputs)
+    shape = _cube(x, x).shape
+    dense = tuple(math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(3))
+    storages = [(array.dtype, _cube(array, x).strides) for array in inputs]
+    return job_for(operator, shape, (*storages, *[(result, dense)] * outputs), len(x))
 
-    def cubes(arrays: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple([array[None] if axes is None else array.T[axes] for array in arrays])
 
-    shape = cubes(inputs)[0].shape
-    rows, bounds = shape[1], np.array([0, shape[1]])
+def _longest_line(operator: Operator, x: Array) -> int:
+    return longest_line(operator, Storage(x.dtype, (0, *x.strides, 0)))
 
-    def in_general(arrays: tuple[Array, ...]) -> object:
-        given = cubes(arrays)
-        return compute(
-            operator, Rows(given[: operator.inputs], bounds, None), given[operator.inputs :], bounds
-        )
 
-    if operator.lag or operator.other_method(rows):
+def _runner(operator: Operator, inputs: Sequence[Array]) -> Callable[[tuple[Array, ...]], object]:
+    """Make a function of the inputs, then the outputs to fill."""
+    in_general = functools.partial(_in_general, operator)
+    if operator.lag or operator.other_method(len(inputs[0])):
         return in_general
-    if x.ndim == 1 and rows < longest_line(operator):
-        usual = _as_one_task(operator, rows, inputs)
-    else:
-        job = _job(operator, cubes(inputs), is_alone)
-        usual = job.direct(rows) or (lambda arrays: job.run(cubes(arrays)))
+    usual = _job(operator, inputs).run
     if not operator.skips_gaps:
         return usual
-    return lambda arrays: (in_general if has_gap(cubes(arrays[:1])[0]) else usual)(arrays)
+    return lambda arrays: (in_general if has_gap(_cube(arrays[0], arrays[0])) else usual)(arrays)
 
 
-def _route_for_any_length(operator: Operator, x: Array) -> Route:
-    """For a short series, whatever its length, so that each new length needs no plan."""
-    result, drive, empty = _RESULT_DTYPES[x.dtype], driver().call, np.empty
-    program, initial = line_program(operator, (x.dtype, x.strides[0])), operator.initial
+def _order(x: Array) -> Literal["C", "F"]:
+    return "C" if x.ndim == 1 or x.flags.c_contiguous else "F"
 
-    def route(x: Array) -> Array:
-        rows = len(x)
-        out = empty(rows, result) if rows < PLACED else allocate(rows, result, x)
-        drive(None, (program.code, None, None, initial, None, None, x, out), rows, rows)
-        return out
 
-    return route
+def _express_route(request: Request, inputs: Sequence[Array]) -> Route | None:
+    """If the call is small and plain enough. A line's serves all lengths."""
+    x, operator = inputs[0], request.samples[0]
+    if request.sweep or request.output_names or operator.lag or operator.skips_gaps:
+        return None
+    alike = all((array.dtype, array.strides) == (x.dtype, x.strides) for array in inputs)
+    if not alike or len(inputs) > MOST_INPUTS or x.size >= PLACED or operator.other_method(len(x)):
+        return None
+    job = _job(operator, inputs)
+    if isinstance(job, Job) and not job.is_small:
+        return None
+    rows = range(len(x), len(x) + 1)
+    if isinstance(job, Line):
+        rows = range(1, min(_longest_line(operator, x), PLACED))
+    return express(job.context, job, x, rows, _RESULT_DTYPES[x.dtype], _order(x))
 
 
 def _route(request: Request, inputs: Sequence[Array]) -> Route:
     x = inputs[0]
-    operators, result = request.operators(None, len(x)), _RESULT_DTYPES[x.dtype]
-    shape, size, is_alone = x.shape, x.size, side_by_side(len(operators), x.size)
-    runners = [_runner(operator, inputs, is_alone) for operator in operators]
-    order: Literal["C", "F"] = "C" if x.flags.c_contiguous else "F"
-    run, count, empty = runners[0], len(operators[0].outputs), np.empty
+    runners = [_runner(operator, inputs) for operator in request.operators(None, len(x))]
+    run, dtype, shape, size, order = runners[0], _RESULT_DTYPES[x.dtype], x.shape, x.size, _order(x)
 
     def new(x: Array) -> Array:
-        return (
-            empty(shape, result, order)
-            if size < PLACED
-            else allocate(size, result, x).reshape(shape, order=order)
-        )
+        flat = allocate(size, dtype, x)
+        return flat if len(shape) == 1 else flat.reshape(shape, order=order)
 
-    def for_one_output(*arrays: Array) -> Array:
-        out = new(arrays[0])
-        run((*arrays, out))
+    def for_one_output(inputs: tuple[Array, ...]) -> Array:
+        out = new(inputs[0])
+        run((*inputs, out))
         return out
 
-    def for_several(*arrays: Array) -> object:
-        outputs = [new(arrays[0]) for _ in range(count)]
-        run((*arrays, *outputs))
+    def for_several(inputs: tuple[Array, ...]) -> object:
+        outputs = [new(inputs[0]) for _ in request.output_names]
+        run((*inputs, *outputs))
         return request.named(outputs)
 
-    def for_a_sweep(*arrays: Array) -> Array:
-        results = allocate(size * len(runners), result, arrays[0]).reshape(-1, size)
-        each_member(lambda k: runners[k]((*arrays, results[k])), len(runners), size)
+    def for_a_sweep(inputs: tuple[Array, ...]) -> Array:
+        results = allocate(len(runners) * size, dtype, inputs[0]).reshape(-1, size)
+        for run, out in zip(runners, results, strict=True):
+            run((*inputs, out))
         return results.T
 
     return for_a_sweep if request.sweep else for_several if request.output_names else for_one_output
@@ -166,35 +126,23 @@ def _suits(request: Request, inputs: Sequence[Array]) -> bool:
     return dense and all(a.shape == x.shape and a.dtype in _RESULT_DTYPES for a in inputs)
 
 
-def _keep(request: Request, key: object, route: tuple[Route, int]) -> tuple[Route, int]:
-    if len(request.routes) >= _MOST_ROUTES:
-        request.routes.clear()
-    request.routes[key] = route
-    return route
+def shortcut(request: Request, inputs: tuple[Array, ...]) -> object:
+    """The result with time down axis 0, or None if that needs more of the engine.
 
-
-def shortcut(request: Request, x: Array) -> object:
-    """The result for a lone input with time down axis 0, or None if it needs more of the engine."""
-    if not x.flags.aligned:
-        return None
-    line = request.routes.get((x.dtype, x.strides))
-    if line is not None and 0 < len(x) < line[1]:
-        return line[0](x)
-    if line is None and x.ndim == 1 and _suits(request, [x]) and not request.last_axis:
-        (operator,) = request.samples
-        plain = len(operator.outputs) == 1 and not (operator.lag or operator.skips_gaps)
-        if plain and len(x) < (longest := longest_line(operator)):
-            route = _route_for_any_length(operator, x)
-            _keep(request, (x.dtype, x.strides), (route, longest))
-            return route(x)
-    return shortcut_for_any(request, (x,))
-
-
-def shortcut_for_any(request: Request, inputs: Sequence[Array]) -> object:
-    """The same for any number of inputs, which must be aligned."""
-    key = tuple([(array.dtype, array.strides, array.shape) for array in inputs])
-    if (found := request.routes.get(key)) is None:
+    `request.routes.latest` is quicker, and is worth a try first.
+    """
+    key: tuple[object, ...] = ()
+    for array in inputs:
+        if type(array) is not np.ndarray or not array.flags.aligned:
+            return None
+        key += array.dtype, array.strides, array.shape
+    routes = request.routes
+    if (found := routes.known.get(key)) is None:
         if not _suits(request, inputs):
             return None
-        found = _keep(request, key, (_route(request, inputs), 0))
-    return found[0](*inputs)
+        if len(routes.known) >= _MOST_ROUTES:
+            routes.known.clear()
+        found = routes.known[key] = _route(request, inputs), _express_route(request, inputs)
+    usual, quicker = found
+    routes.latest = quicker or routes.latest
+    return usual(inputs)

@@ -12,19 +12,12 @@ from fastema._data.arrays import Array
 from fastema._data.order import Order
 from fastema._describe.definitions import Request
 from fastema._engine.evaluate import arrange, evaluate
-from fastema._engine.short import shortcut, shortcut_for_any
+from fastema._engine.short import shortcut
 
 Orders = dict[int, Order]  # of a container's rows, by their number, as it may have grown since
 
 
 _DOWN = 0  # the usual axis. Testing for this very object is quick, and lets no False or 0.0 pass
-
-
-def _short_with(request: Request, x: Array, further: Mapping[str, object]) -> object:
-    arrays = [array for array in further.values() if type(array) is np.ndarray]
-    if len(arrays) == len(further) and all([array.flags.aligned for array in (x, *arrays)]):  # noqa: C419
-        return shortcut_for_any(request, (x, *arrays))
-    return None
 
 
 def apply(
@@ -41,9 +34,11 @@ def apply(
 
     Calls on the same `x`, keys and times may share `orders`, and then only the first reads those.
     """
-    if type(x) is np.ndarray and by is times is out is None and axis is _DOWN:
-        result = shortcut(request, x) if further is None else _short_with(request, x, further)
-        if result is not None:
+    if by is times is out is None and axis is _DOWN:
+        inputs = (x,) if further is None else (x, *further.values())
+        if (result := request.routes.latest(inputs)) is not None:  # type: ignore[arg-type]
+            return result
+        if (result := shortcut(request, inputs)) is not None:  # type: ignore[arg-type]
             return result
     arguments, orders = Arguments(axis, by, times, further or {}), {} if orders is None else orders
     if is_lazy(x):
@@ -70,7 +65,8 @@ def computed(
         return cast(tuple[Array, ...], result if request.output_names else (result,))
     inputs, rows = part.inputs, part.data.shape[part.axis]
     if part.arguments.by is part.arguments.times is out is None and not part.axis:
-        result = shortcut_for_any(request, inputs) if inputs[1:] else shortcut(request, inputs[0])
+        result = request.routes.latest(inputs)
+        result = shortcut(request, inputs) if result is None else result
         if result is not None:
             return cast(tuple[Array, ...], result if request.output_names else (result,))
     if rows not in orders:

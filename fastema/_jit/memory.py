@@ -25,6 +25,8 @@ from fastema._jit.primitives import I32, I64, Emitter, primitive
 T = TypeVar("T")
 
 WORD = 8  # bytes
+FEW = 16
+ABSENT = -(2**63)  # no length or stride is this
 
 _FOUR_WORDS = types.UniTuple(types.int64, 4)
 
@@ -42,18 +44,46 @@ ADDRESS = _AddressType("address", 64, True)  # of an array's data; 0 for None
 ADDRESSES = _AddressType("addresses", 64, True)  # of a word for each array of a tuple, likewise
 
 
+_DATA = 4  # the word of Numba's array struct with the address. The shape and the strides follow
+_HEADER = _DATA + 1 + 2 * 64  # its words, with NumPy's most axes
+
+
+def _adapt(b: ir.IRBuilder, array: ir.Value, header: ir.Value) -> None:
+    """Fill in Numba's struct for an array. For any other object this does nothing."""
+    pointer = cgutils.voidptr_t
+    signature = ir.FunctionType(I32, [pointer, pointer])
+    adapt = cgutils.get_or_insert_function(b.module, signature, "numba_adapt_ndarray")
+    b.call(adapt, [array, b.bitcast(header, pointer)])
+
+
+@primitive(types.UniTuple(types.int64, 6))
+def header_of(e: Emitter, array: int) -> tuple[int, ...]:
+    """An array object's address, then five words: each of its shape and strides, or `ABSENT`."""
+    header = cgutils.alloca_once(e.ir, I64, _HEADER)
+    places = [e.ir.gep(header, [I64(_DATA + k)]) for k in range(len(e.result))]
+    for place in places:
+        e.ir.store(I64(ABSENT), place)
+    _adapt(e.ir, e.ir.inttoptr(array, cgutils.voidptr_t), header)
+    return e.pack(*map(e.ir.load, places))
+
+
+@primitive(types.int64)
+def few_words(e: Emitter) -> int:
+    """The address of `FEW` words on the stack, which are zero."""
+    space = cgutils.alloca_once(e.ir, ir.ArrayType(I64, FEW), zfill=True)
+    return e.ir.ptrtoint(space, I64)
+
+
 @unbox(_AddressType)
 def _unbox(kind: _AddressType, given: ir.Value, c: _UnboxContext) -> NativeValue:
     """Far quicker than unboxing arrays, and the same for any dtype and shape."""
-    b, pointer = c.builder, cgutils.voidptr_t
-    header = cgutils.alloca_once(b, I64, 5 + 2 * 64)  # Numba's array struct, with NumPy's most axes
-    data = b.gep(header, [I64(4)])
-    signature = ir.FunctionType(I32, [c.pyapi.pyobj, pointer])
-    adapt = cgutils.get_or_insert_function(b.module, signature, "numba_adapt_ndarray")
+    b = c.builder
+    header = cgutils.alloca_once(b, I64, _HEADER)
+    data = b.gep(header, [I64(_DATA)])
 
     def address(array: ir.Value) -> ir.Value:
         b.store(I64(0), data)
-        b.call(adapt, [array, b.bitcast(header, pointer)])
+        _adapt(b, array, header)
         return b.load(data)
 
     if kind == ADDRESS:

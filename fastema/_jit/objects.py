@@ -49,6 +49,31 @@ def shared(e: Emitter, item: int) -> int:
     return item
 
 
+@primitive(types.none)
+def release(e: Emitter, item: int) -> None:
+    _call(e, "Py_DecRef", ir.VoidType(), item)
+
+
+@primitive(types.int64)
+def attribute(e: Emitter, item: int, name: int) -> int:
+    """A new reference, or 0 with Python's exception set."""
+    value = _call(e, "PyObject_GetAttr", _POINTER, item, e.ir.inttoptr(name, _POINTER))
+    return e.ir.ptrtoint(value, I64)
+
+
+@primitive(types.int64)
+def call_object(e: Emitter, function: int, arguments: int, count: int) -> int:
+    """Call with the objects at an address. It returns as `attribute` does."""
+    given = e.ir.inttoptr(arguments, _POINTER), count, _POINTER(None)
+    return e.ir.ptrtoint(_call(e, "PyObject_Vectorcall", _POINTER, function, *given), I64)
+
+
+@primitive(types.int64)
+def length_of(e: Emitter, items: int) -> int:
+    """Of a tuple."""
+    return _call(e, "PyTuple_Size", I64, items)
+
+
 @primitive(types.int64)
 def type_of(e: Emitter, item: int) -> int:
     api = e.context.get_python_api(e.ir)

@@ -10,7 +10,7 @@ from fastema._data.arrays import Array
 from fastema._describe.definitions import operator
 from fastema._describe.parameters import MinPeriods, Numbers, Switch, Whole
 from fastema._describe.stages import Signal, stage
-from fastema._engine.short import alone
+from fastema._engine.line import alone
 from fastema._jit.compile import inline
 from fastema._operators.sliding import RIGHT, complete, window_of
 from fastema._operators.windows import linear_mean, mean_over_rows

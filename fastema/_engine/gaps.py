@@ -1,0 +1,54 @@
+"""Looks for missing values at chosen places of an array, whatever its shape and strides."""
+
+import numpy as np
+from numba import types
+
+from fastema._data.arrays import Array
+from fastema._engine import tuning
+from fastema._engine.plan import Storage
+from fastema._jit.compile import Compiled, build, builder
+from fastema._jit.memory import ADDRESS, as_int, read, word
+
+
+def _count(x: int, is_double: bool, offsets: int, places: int) -> tuple[int, int]:
+    count = runs = 0
+    was_missing = True
+    for k in range(places):
+        address = as_int(x) + word(offsets, k)
+        value = read(address, types.float64)[0] if is_double else read(address, types.float32)[0]
+        is_missing = value != value
+        count += is_missing
+        runs += is_missing and not was_missing
+        was_missing = is_missing
+    return count, runs
+
+
+@builder()
+def _counter() -> Compiled:
+    return build(_count, ADDRESS, types.boolean, ADDRESS, types.int64, nogil=False, _nrt=False)
+
+
+class Probe:
+    """Some places in floats that are stored so, given as their (outer, row, inner) indices."""
+
+    def __init__(self, storage: Storage, indices: tuple[Array, ...]) -> None:
+        offsets = sum(
+            index * stride for index, stride in zip(indices, storage.strides, strict=True)
+        )
+        self._offsets = np.ravel(offsets).astype(np.int64)
+        self._is_double = storage.dtype.itemsize == 8
+
+    @classmethod
+    def throughout(cls, storage: Storage, shape: tuple[int, int, int]) -> "Probe":
+        size = shape[0] * shape[1] * shape[2]
+        places = np.arange(0, size, size // tuning.GAP_SAMPLES | 1)
+        return cls(storage, np.unravel_index(places, shape))
+
+    def missing(self, x: Array) -> tuple[int, int]:
+        """How many of the places are missing, and how many of those follow one that is not."""
+        return _counter().call(x, self._is_double, self._offsets, len(self._offsets))  # type: ignore[return-value]
+
+    def finds_many_gaps(self, x: Array) -> bool:
+        """A series' first or last missing rows are one run, and count for little."""
+        count, runs = self.missing(x)
+        return runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(self._offsets)
