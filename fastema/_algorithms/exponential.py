@@ -14,7 +14,7 @@ from fastema._algorithms.decay import (
     shares,
     since_last_value,
 )
-from fastema._describe.stages import Block
+from fastema._describe.stages import Block, Steady
 from fastema._jit.compile import inline
 from fastema._simd.scans import (
     affine_scan,
@@ -36,6 +36,7 @@ from fastema._simd.vectors import (
     where,
 )
 from fastema._simd.views import (
+    Vectors,
     filled,
     height,
     load,
@@ -47,6 +48,7 @@ from fastema._simd.views import (
 )
 
 _SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
+_LIGHT = 1e-20  # a weight that is near its floor
 _CLEAN = 12  # vectors with no gap, after which the fast loop is tried again
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
 
@@ -117,6 +119,22 @@ def _step(
 
 
 @inline
+def _is_settled(p: Decay, weight: Vector) -> Mask:
+    level, slack = settled_weight(p)
+    return abs(weight - level) <= slack
+
+
+@inline
+def steady(p: Decay, state: Vectors, values: Vectors) -> Steady:
+    """The textbook recurrence. It would move a flat series, unless that is all zeros."""
+    (x,), (mean, weight, previous, count, inf_sum) = values, state
+    usual = (count >= p.min_periods) & _is_settled(p, weight) & (inf_sum == 0)
+    usual = usual & (((first(x) != previous) & (abs(mean) >= SMALLEST_NORMAL)) | (mean == 0))
+    results, mean = affine_scan(p.decay, p.alpha * x, mean)
+    return (results,), (mean, weight, mean, count, inf_sum), usual & (p.decay >= _SLIGHT)
+
+
+@inline
 def _fast_loop(
     p: Decay, state: State, block: Block, row: int, stop: int, modes: tuple[bool, bool, bool]
 ) -> tuple[int, State]:
@@ -126,7 +144,7 @@ def _fast_loop(
     """
     (x,), (out,), (timed, steady, flat) = block.inputs, block.outputs, modes
     mean, weight, previous, count, inf_sum = state
-    rows, total, results = height(x), mean * weight, previous
+    rows, total, results, start = height(x), mean * weight, previous, row
     unmoved = first(load(x, row)) == previous
     while row + rows <= stop:
         prefetch(x, row)
@@ -145,7 +163,7 @@ def _fast_loop(
         else:
             totals, total = affine_scan(decay, values, total)
             weights, weight = affine_scan(decay, filled(x, 1.0), weight)
-            results, mean = totals / weights, total / weight
+            results = totals / weights
         results += inf_sum
         if flat:
             moved = onward(values != previous)
@@ -154,6 +172,7 @@ def _fast_loop(
         prefetch(out, row)
         store(out, row, results)
         row += rows
+    mean = mean if steady or row == start else total / weight
     return row, State(mean, weight, last(results), count, inf_sum)
 
 
@@ -168,15 +187,54 @@ def _try_fast_loop(
     if p.decay < _SLIGHT or any_lane(used(x) & ~((count >= p.min_periods) & is_finite(values))):
         return row, state
 
-    level, slack = settled_weight(p)
-    unsettled = abs(weight - level) > slack
-    steady = not (timed and p.adjust) and not any_lane(used(x) & unsettled)
+    steady = not (timed and p.adjust) and not any_lane(used(x) & ~_is_settled(p, weight))
     flat = any_lane(used(x) & (first(values) == previous))
     if steady and not flat:  # the usual case gets a loop of its own
         return _fast_loop(p, state, block, row, stop, (timed, True, False))
     if steady or p.adjust:
         return _fast_loop(p, state, block, row, stop, (timed, steady, flat))
     return row, state
+
+
+@inline
+def fades_evenly(p: Decay) -> bool:
+    """Whether every weight fades by the same factor on each row, be that missing or not."""
+    return p.adjust and not p.ignore_na and p.decay >= _SLIGHT
+
+
+@inline
+def _try_sums(p: Decay, state: State, block: Block, row: int, stop: int) -> tuple[int, State]:
+    """Take in any rows, missing or not, over which the mean is a ratio of two evenly fading sums.
+
+    That holds under `adjust`, and within a seed, where nothing fades.
+    """
+    (x,), (out,), (mean, weight, previous, count, inf_sum) = block.inputs, block.outputs, state
+    values, rows, start = load(x, row), height(x), row
+    has_moved = abs(backward_fill(values == values, values, previous)[1] - previous) > 0
+    seeding = (count < p.seed) & (p.decay > 0)
+    if any_lane(used(x) & ~(has_moved & (count > 0) & (seeding | fades_evenly(p)))):
+        return row, state
+
+    decay, total = p.decay if p.adjust else 1.0, mean * weight
+    hidden, steps = any_lane(used(x) & (count < p.min_periods)), _CLEAN
+    while steps and row + rows <= stop:
+        prefetch(x, row)
+        values = load_inside(x, row)
+        present = values == values
+        totals, next_total = affine_scan(decay, where(present, values, 0.0), total)
+        weights, next_weight = affine_scan(decay, where(present, 1.0, 0.0), weight)
+        ends_seed = (next_weight >= p.seed) & (not p.adjust)
+        if any_lane(used(x) & ((abs(values) == math.inf) | (next_weight < _LIGHT) | ends_seed)):
+            break
+        results, previous = forward_fill(present, totals / weights + inf_sum, previous)
+        if hidden:
+            counts, count = cumulative_sum(where(present, 1.0, 0.0), count)
+            results = where(counts >= p.min_periods, results, math.nan)
+        prefetch(out, row)
+        store(out, row, where(present | p.repeats, results, math.nan))
+        total, weight, row = next_total, next_weight, row + rows
+        steps = _CLEAN if hidden or any_lane(~present) else steps - 1
+    return row, State(mean if row == start else total / weight, weight, previous, count, inf_sum)
 
 
 @inline
@@ -212,6 +270,8 @@ def over_rows(p: Decay, state: State, block: Block) -> State:
     while row < block.stop:
         start, stop = row, min(row + RUN * height(x), block.stop)
         row, state = _try_fast_loop(p, state, block, row, stop, False)
+        if row == start:
+            row, state = _try_sums(p, state, block, row, stop)
         if row == start and any_lane(used(x) & (state.count < p.min_periods)):
             row, state = _step_over_gaps(p, state, block, row, stop, False)
         elif row == start:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from fastema._describe.stages import Block, pointwise, stepwise
 from fastema._jit.compile import inline
 from fastema._simd.scans import forward_fill, last
-from fastema._simd.vectors import Vector, any_missing, where
-from fastema._simd.views import load_each, offsets, store_each
+from fastema._simd.vectors import Vector, any_missing, everywhere, where
+from fastema._simd.views import height, load_each, offsets, store_each
 
 
 @pointwise
@@ -21,6 +21,14 @@ class Held(NamedTuple):
 
 
 @inline
+def within(block: Block, row: int, values: Vector) -> Vector:
+    """The vector that starts at `row`, with the rows past the block's end missing."""
+    if row + height(block.inputs[0]) <= block.stop:
+        return values
+    return where(offsets(block.inputs[0]) < block.stop - row, values, math.nan)
+
+
+@inline
 def fill_gaps(
     block: Block, row: int, checked: bool, marks: Vector, values: Vector, held: Vector
 ) -> Vector:
@@ -29,7 +37,7 @@ def fill_gaps(
     Rows past the block's end count as missing, so `last` of the result is the next `held`.
     """
     if checked:
-        marks = where(offsets(block.outputs[0]) < block.stop - row, marks, math.nan)
+        marks = within(block, row, marks)
     return forward_fill(marks == marks, values, held)[0] if any_missing((marks,), True) else values
 
 
@@ -40,6 +48,7 @@ def fill_gaps(
     repeats=lambda _: True,
     cost=lambda _: 0,
     forgets=lambda _: 1,
+    steady=inline(lambda p, state, values: (values[1:], last(values[1:]), everywhere(values[1]))),
 )
 def hold(p: None, state: Held, block: Block, row: int, checked: bool) -> Held:
     """`hold(x, results)` repeats the last result on the rows where `x` is missing."""

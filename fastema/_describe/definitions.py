@@ -53,9 +53,10 @@ class Definition:
         one_of: tuple[str, ...],
         skips_gaps: bool,
         usual: Callable[..., dict[str, object]],
+        fused: tuple[object, ...] = (),
     ) -> None:
         self.compute, self.one_of, self.skips_gaps, self.usual = compute, one_of, skips_gaps, usual
-        self.name = compute.__name__
+        self.name, self.fused = compute.__name__, fused
         hints = inspect.get_annotations(compute)
         result = hints.pop("return")
         self.stacks = result is Stack
@@ -65,7 +66,7 @@ class Definition:
         self.parameters: dict[str, Parameter] = {name: note[0] for name, note in notes.items()}
         self.duration = next((name for name, note in notes.items() if OrDuration in note), None)
         self._remembered = functools.lru_cache(1024, typed=True)(self._if_immutable)
-        _DEFINED[compute.__module__, self.name] = self
+        DEFINED[compute.__module__, self.name] = self
 
     def __reduce__(self) -> tuple[object, ...]:
         return _find, (self.compute.__module__, self.name)
@@ -134,6 +135,7 @@ def operator(
     one_of: tuple[str, ...] = (),
     skips_gaps: bool = False,
     usual: Callable[..., dict[str, object]] = lambda **_: {},
+    fused: tuple[object, ...] = (),
 ) -> Callable[[Callable[..., object]], Definition]:
     """Make a function, which Numba must be able to compile, a `Definition`.
 
@@ -146,16 +148,19 @@ def operator(
     usual
         Given the arguments, what those that are None stand for. A stream then loads a state
         whichever way they were written.
+    fused
+        Any arguments that it takes, if its stages are to run as one loop where they can. They
+        must all have a `steady` step, and be the same stages for all arguments.
     """
-    return lambda compute: Definition(jitable(compute), one_of, skips_gaps, usual)
+    return lambda compute: Definition(jitable(compute), one_of, skips_gaps, usual, fused)
 
 
-_DEFINED: dict[tuple[str, str], Definition] = {}
+DEFINED: dict[tuple[str, str], Definition] = {}
 
 
 def _find(module: str, name: str) -> Definition:
     importlib.import_module(module)
-    return _DEFINED[module, name]
+    return DEFINED[module, name]
 
 
 def _swept(name: str, parameter: Parameter, given: object) -> tuple[tuple[object, ...], bool]:
@@ -277,4 +282,5 @@ def _traced(
     if definition.skips_gaps:
         outputs = tuple(basic.hold(inputs[0], signal) for signal in outputs)
     chosen = outputs if output is None else (outputs[output],)
-    return Operator(len(inputs), chosen, lag, definition.skips_gaps, names)
+    fused = bool(definition.fused) and output is None
+    return Operator(len(inputs), chosen, lag, definition.skips_gaps, names, fused)

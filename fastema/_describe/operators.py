@@ -12,6 +12,10 @@ from fastema._describe.stages import Node, Signal, Wish
 
 Source = tuple[Node | None, int]  # of a signal: a node's output, or an input
 
+# In a fused loop with lanes along, each scan waits for the one before. From this depth a
+# transposition is quicker ("tema"), and beyond it so are separate loops ("t3").
+DEEP = 3
+
 
 class Margin(NamedTuple):
     """The rows that are needed on either side of those that get results."""
@@ -73,6 +77,7 @@ class Operator:
     lag: int = 0
     skips_gaps: bool = False  # whether its windows count only the rows where `x` is present
     names: tuple[str, ...] = ()  # of its outputs, if they are a `Stack`
+    fused: bool = False  # whether its stages' steady steps are to run as one loop
 
     def __post_init__(self) -> None:
         for node in self.nodes:
@@ -178,8 +183,29 @@ class Operator:
         return sum(n.stage.fades(n.settings) for n in self.stateful if n.stage.fades)
 
     @cached_property
+    def reduces(self) -> bool:
+        """Whether its state after some rows can be found without that before them."""
+
+        def alone(node: Node) -> bool:
+            reduction, read = node.stage.reduction, _in_order(node.inputs, set())
+            stateless = not any(other.stage.state for other in read)
+            return stateless and reduction is not None and reduction.applies(node.settings)
+
+        return bool(self.stateful) and all(map(alone, self.stateful))
+
+    @cached_property
+    def depth(self) -> int:
+        """The cost of the longest chain of stages with a state, each of which reads the last."""
+        depths: dict[Node | None, int] = {None: 0}
+        for node in self.nodes:
+            own = node.stage.cost(node.settings) if node.stage.state else 0
+            depths[node] = own + max(depths[x.node] for x in node.inputs)
+        return max(depths.values())
+
+    @cached_property
     def wish(self) -> Wish:
-        return max((node.stage.wish(node.settings) for node in self.nodes), default=Wish.ANY)
+        own = Wish.ACROSS_IF_LONG if self.fused and self.depth >= DEEP else Wish.ANY
+        return max([own, *(node.stage.wish(node.settings) for node in self.nodes)])
 
     @cached_property
     def folds(self) -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from fastema._data.arrays import Array
 from fastema._jit.compile import inline
-from fastema._simd.vectors import Vector
+from fastema._simd.vectors import Mask, Vector, everywhere
 from fastema._simd.views import (
     Vectors,
     View,
@@ -33,6 +33,8 @@ P = TypeVar("P")
 S = TypeVar("S")
 
 SCRATCH_MARGIN = 48  # rows beyond a stage's reach, for whole vectors at both ends
+
+Steady = tuple[Vectors, Vectors, Mask]  # results, the next state, and the lanes where that is right
 
 
 class Block(NamedTuple):
@@ -79,6 +81,14 @@ class Wish(enum.IntEnum):
     ACROSS_IF_LONG = enum.auto()  # it is quicker so either way
     ACROSS = enum.auto()  # that is always worth a transposition
     NOT_ACROSS = enum.auto()  # it cannot run so
+
+
+class Reduction(NamedTuple):
+    """For a state that never forgets, so that threads can start in the middle of a series."""
+
+    kernel: Callable[..., object]  # a stage's kernel that writes nothing, and so is quicker
+    merge: Callable[[Vectors, Vectors], Vectors]  # the state before some rows, and theirs alone
+    applies: Callable[..., bool] = lambda _: True  # to these settings
 
 
 def never_across(p: object) -> Wish:
@@ -129,11 +139,16 @@ class Stage(Generic[S]):
     # the three equal.
     online: Callable[[S, int, Block], None] | None = None
 
+    # For fusion with its neighbours: `steady(p, state, values) -> Steady`, the step on a vector
+    # with no missing input. Where it is right, it must stay so while its state stays finite.
+    steady: Callable[[S, Vectors, Vectors], Steady] | None = None
+
     # Its state.
     initial: Callable[[S], tuple[float, ...]] | None = None
     started: tuple[str, ...] = ()  # the fields that take a series' own start value
     repeats: Callable[[S], bool] = lambda _: False  # the last result, where input 0 is missing
     scans: "tuple[Scan, ...]" = ()  # a way to find the state after a chunk without waiting
+    reduction: Reduction | None = None
 
     # Hints for speed, which change no result beyond rounding.
     cost: Callable[[S], int] = lambda _: 1  # of a row, against a plain pass over memory
@@ -241,13 +256,15 @@ def pointwise(function: Callable[..., Vector | Vectors], **needs: object) -> Sta
         return formula(p, *values)
 
     apply = inline(tuned if settings else plain)
+    results_of = inline(lambda p, values: (apply(p, values),)) if outputs == 1 else apply
 
     @inline
     def step(p: object, state: tuple[()], block: Block, row: int, checked: bool) -> tuple[()]:
-        results = apply(p, load_each(block.inputs, row, checked))
-        store_each(block.outputs, row, (results,) if outputs == 1 else results, checked)  # type: ignore[arg-type]
+        results = results_of(p, load_each(block.inputs, row, checked))
+        store_each(block.outputs, row, results, checked)  # type: ignore[arg-type]
         return state
 
+    needs["steady"] = inline(lambda p, state, xs: (results_of(p, xs), state, everywhere(xs[0])))
     loop = each_vector(step)
 
     def kernel(p: object, block: Block) -> None:

@@ -1,5 +1,6 @@
 """The compiled loop that takes one vector's worth of series through a program, block by block."""
 
+import enum
 from typing import NamedTuple
 
 from fastema._data.arrays import Array
@@ -13,7 +14,7 @@ class Context(NamedTuple):
     """The driver's first arguments. It gets each one's address, or 0 for None."""
 
     code: Array
-    entering: Array  # the state before the first row: (fields, series), or (fields,) for all
+    entering: Array  # the state before the first row. See `Entering`
     bounds: Array | None = None  # the row of the inputs at which each key starts, and the end
     out_bounds: Array | None = None  # the same in the outputs, whose rows are each key's last
     boundaries: Array | None = None  # gets each piece's first and last state: (pieces, 2, state)
@@ -25,9 +26,22 @@ CODE, ENTERING, BOUNDS, OUT_BOUNDS, BOUNDARIES, TICKS, ARRAYS = range(len(Contex
 
 TILE = -1  # in place of an array's position
 
+# A step's role. A fused one returns the row that it reached, and those that it covers start there.
+PLAIN, FUSED, COVERED = range(3)
+
+_UNFUSED = 64  # rows before a fused step is tried again. They double while it gets nowhere
 _CACHE_LINE, _PAGE = 64, 4096
 _VIEW = 5 * WORD
 _NO_START = -(2**60)
+
+
+class Entering(enum.IntEnum):
+    """The state from which the rows go on."""
+
+    NOTHING = enum.auto()  # the next, and only each piece's last state is wanted
+    SHARED = enum.auto()  # the initial one: (fields,)
+    OWN = enum.auto()  # one for each series: (fields, series)
+    BY_PIECE = enum.auto()  # and piece: (pieces, fields, series)
 
 
 class Plan(NamedTuple):
@@ -48,7 +62,7 @@ class Plan(NamedTuple):
 
     lag: int
     fields: int  # of the state
-    own_states: int  # 1 if each series enters with its own
+    entering: int  # an `Entering`
     reach: int
     scratch: int  # vectors for each vector of `reach`
     tiles: int
@@ -64,6 +78,7 @@ class Step(NamedTuple):
     before: int  # rows that it computes beyond the block
     after: int
     operands: int  # its inputs, then its outputs
+    role: int
 
 
 class Operand(NamedTuple):
@@ -76,6 +91,9 @@ class Operand(NamedTuple):
     before: int = 0  # the tile's rows beyond the block
     after: int = 0
     delay: int = 0
+
+
+_OPERAND = len(Operand._fields) * WORD
 
 
 class Workspace(NamedTuple):
@@ -141,12 +159,17 @@ def walk(
     # Later lanes of a folded series have rows before those of the first.
     lowest = 0 if plan.fold == 1 else _NO_START
     times = word(arguments, TICKS) + at.origin * WORD, WORD, 1, 0, at.rows
+    unfused = _UNFUSED // 2
     while start < stop:
-        block_stop, code = min(start + plan.block, stop), steps
+        block_stop, code, reached = min(start + plan.block, stop), steps, start
         for _ in range(plan.steps):
             step, code = read(code, Step)
+            begin = reached if step.role == COVERED else start
+            if begin == block_stop:
+                code += step.operands * _OPERAND
+                continue
             state = at.state + step.field * at.state_stride, at.state_stride, at.width, 0, 0
-            low, high = max(start - step.before, lowest), min(block_stop + step.after, at.rows)
+            low, high = max(begin - step.before, lowest), min(block_stop + step.after, at.rows)
             frame = write(
                 write(space.frame, state), (low, high, space.scratch, space.room, at.bounds)
             )
@@ -166,5 +189,8 @@ def walk(
                     origin, end = origin - operand.delay * stride, min(end + operand.delay, at.rows)
                     first = min(max(first + operand.delay, lowest), end)
                 frame = write(frame, (origin, stride, at.width, first, end))
-            call(step.kernel, step.settings, space.frame)
+            result = call(step.kernel, step.settings, space.frame)
+            if step.role == FUSED:
+                unfused = _UNFUSED if result > start else min(2 * unfused, plan.block)
+                reached, block_stop = result, min(result + unfused, block_stop)
         start = block_stop

@@ -112,7 +112,7 @@ def _lead(
 
 
 def _system_calls() -> list[int]:
-    """The addresses of the functions that let other threads run, sleep a moment and tell the core."""
+    """The addresses of functions that let other threads run, sleep a moment and tell the core."""
     if sys.platform == "win32":  # whose shortest sleep is too long
         library, names = (
             ctypes.windll.kernel32,

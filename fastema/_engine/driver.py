@@ -11,6 +11,7 @@ from fastema._engine.blocks import (
     ENTERING,
     OUT_BOUNDS,
     Bundle,
+    Entering,
     Plan,
     Workspace,
     walk,
@@ -30,6 +31,8 @@ from fastema._jit.memory import (
     write,
 )
 from fastema._jit.primitives import keep_loops
+
+_OWN, _BY_PIECE = int(Entering.OWN), int(Entering.BY_PIECE)
 
 
 class _Task(NamedTuple):
@@ -125,8 +128,9 @@ def _run_task(
     columns, state_size = task.series * plan.fold, plan.fields * plan.series
     state = _States(space.end, columns, 1)
     entering = _States(word(arguments, ENTERING), 1, 0)
-    if plan.own_states:
-        entering = _States(entering.address + low * WORD, plan.series, 0 if folded else 1)
+    if plan.entering >= _OWN:
+        first = low + (piece * state_size if plan.entering == _BY_PIECE else 0)
+        entering = _States(entering.address + first * WORD, plan.series, 0 if folded else 1)
 
     band = task.offset - plan.warm_up if folded else max(task.offset - plan.warm_up, 0)
     for phase in range(2):  # the warm-up, then the piece itself

@@ -10,12 +10,13 @@ from fastema._data.arrays import Array
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Wish
 from fastema._engine import plan, tuning
-from fastema._engine.blocks import Context
+from fastema._engine.blocks import Context, Entering
 from fastema._engine.boundaries import guess_checker, repeater
 from fastema._engine.crew import crew
 from fastema._engine.driver import driver
 from fastema._engine.gaps import Probe
 from fastema._engine.plan import Cuts, Problem, Storage
+from fastema._engine.prefix import entering_states
 from fastema._engine.program import Program, assemble
 
 Bounds = tuple[Array | None, Array | None]  # of the keys in the inputs and outputs; None for one
@@ -51,13 +52,15 @@ class Job:
             problem = problem._replace(folded=True)
         self._operator, self._problem, self._arrays = operator, problem, arrays
         self._cuts = cuts = plan.cut(problem)
-        self._program, self._carried = self._assemble(cuts, carried), carried
+        entering = Entering.OWN if carried else Entering.SHARED
+        self._program = self._assemble(cuts, Entering.BY_PIECE if problem.two_passes else entering)
+        self._carried = carried
         self.context = Context(self._program.code, operator.initial)
         self._pieces = -(-problem.rows // cuts.piece)
         self._batches = -(-problem.series // cuts.batch)
         self._tasks = range(-(-self._pieces // cuts.fold) * self._batches)
         self._size = len(operator.fields) * problem.series  # of the state
-        self._guesses = self._size > 0 and self._pieces > 1
+        self._is_cut = self._size > 0 and (self._pieces > 1 or problem.two_passes)
         self._if_gaps = _with_gaps(problem, cuts, may_fold)
 
     @property
@@ -65,10 +68,10 @@ class Job:
         """Whether it is one short call of the driver with its `context`."""
         return len(self._tasks) == self._pieces == 1 and not (self._if_gaps or self._cuts.is_large)
 
-    def _assemble(self, cuts: Cuts, own_states: bool) -> Program:
+    def _assemble(self, cuts: Cuts, entering: Entering) -> Program:
         problem, storages = self._problem, self._arrays.storages
         shape = problem.keys, problem.outers, problem.inners
-        return assemble(self._operator, storages, cuts, shape, problem.reach, own_states)
+        return assemble(self._operator, storages, cuts, shape, problem.reach, entering)
 
     @functools.cached_property
     def _sample(self) -> Probe:
@@ -82,7 +85,11 @@ class Job:
     @functools.cached_property
     def _repair(self) -> Program:
         """The program that does a piece again, from a state that is given."""
-        return self._assemble(self._cuts._replace(fold=1, warm_up=0), True)
+        return self._assemble(self._cuts._replace(fold=1, warm_up=0), Entering.OWN)
+
+    @functools.cached_property
+    def _first_pass(self) -> Program:
+        return self._assemble(self._cuts, Entering.NOTHING)
 
     def _drive(self, tasks: range, arguments: tuple[Array | None, ...]) -> None:
         (_, rows, _), out_rows, _ = self._arrays
@@ -104,17 +111,28 @@ class Job:
         """
         if self._if_gaps and self._sample.finds_many_gaps(arrays[0]):
             return self._for_gaps.run(arrays, bounds, ticks, state)
-        if not self._guesses and bounds[0] is ticks is state is None:
+        if not self._is_cut and bounds[0] is ticks is state is None:
             self._drive(self._tasks, self.context + arrays)
             return None
 
         boundaries = np.empty((self._pieces + self._cuts.fold, 2, self._size))
         entering = self._operator.initial if state is None else np.ascontiguousarray(state)
         context = Context(self._program.code, entering, *bounds, boundaries, ticks)
+        if self._problem.two_passes:
+            context = context._replace(entering=self._reduce(context, boundaries, arrays))
         self._drive(self._tasks, context + arrays)
-        if self._guesses:
+        if self._is_cut and not self._problem.two_passes:
             self._mend(context, boundaries, arrays)
+        if self._is_cut and self._at_cuts and self._at_cuts.missing(arrays[0])[0]:
+            self._repeat_over_cuts(arrays)
         return None if state is None else boundaries[self._pieces - 1, 1].reshape(state.shape)
+
+    def _reduce(self, context: Context, boundaries: Array, arrays: tuple[Array, ...]) -> Array:
+        """The state that each piece enters with, from a pass that writes no results."""
+        alone = context._replace(code=self._first_pass.code, entering=self._operator.initial)
+        self._drive(self._tasks[: -self._batches], alone + arrays)
+        own = boundaries[: self._pieces, 1].reshape(self._pieces, -1, self._problem.series)
+        return entering_states(self._operator, context.entering, own)
 
     def _mend(self, context: Context, boundaries: Array, arrays: tuple[Array, ...]) -> None:
         """Make each piece go on from the one before."""
@@ -129,8 +147,6 @@ class Job:
             redo(piece)
         if self._carried and self._cuts.fold > 1:  # the last piece ran on past the end
             redo(self._pieces - 1)
-        if self._at_cuts and self._at_cuts.missing(arrays[0])[0]:
-            self._repeat_over_cuts(arrays)
 
     @functools.cached_property
     def _shown(self) -> tuple[range, int]:
@@ -204,4 +220,6 @@ def job_for(
         padded_keys=padded_keys,
         bounded=not operator.durations,
     )
+    if operator.reduces and plan.should_take_two_passes(problem):
+        problem = problem._replace(forgets=0, two_passes=True)
     return Job(operator, problem, Arrays((outers, rows, inners), out_rows, plain), carried)

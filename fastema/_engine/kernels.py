@@ -1,5 +1,6 @@
 """Compiles a stage's kernel into a C function that the driver can call, once for each layout."""
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -69,30 +70,53 @@ def _entry(stage: Stage, kernel: Callable[..., object], frame: types.Type) -> Ca
     return stateful if state else stateless
 
 
-@functools.cache
-def address_of(
-    stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...], special: bool = False
-) -> int:
-    """Compile `kernel(settings, frame)`, where `frame` holds the state's view and a `Block`."""
+def frame_type(inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...]) -> types.Type:
+    """What the driver hands a kernel: the view of its state, and a `Block`."""
     direction = inputs[0].direction
     across = direction is ACROSS
     state = view_type(FLOAT64, direction, DENSE if across else SHARED)
     times = view_type(FLOAT64, direction, SHARED if across else DENSE)
     members = [types.int64] * 5 + [times, types.Tuple(inputs), types.Tuple(outputs)]
-    frame = types.Tuple([state, types.NamedTuple(members, Block)])
+    return types.Tuple([state, types.NamedTuple(members, Block)])
+
+
+def c_function(entry: Callable[[int, int], object], variant: object, cached: bool) -> int:
+    """Compile `entry(the settings' address, the frame's)`, and return its own."""
     options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
-    variant = stage.name, special, inputs, outputs
-    usual = stage.across if across and stage.across else stage.kernel
-    entry = _entry(stage, stage.special[1] if stage.special and special else usual, frame)
-    addresses = types.int64, types.int64
-    return build(entry, *addresses, variant=variant, cached=stage.ours, **options).address
+    return build(entry, types.int64, types.int64, variant=variant, cached=cached, **options).address
 
 
-def stage_address(stage: Stage, across: bool, variant: Variant, special: bool) -> int:
+class Which(enum.Enum):
+    """Among a stage's kernels."""
+
+    USUAL = enum.auto()
+    SPECIAL = enum.auto()
+    REDUCTION = enum.auto()
+
+
+def _kernels(stage: Stage, across: bool) -> dict[Which, Callable[..., object]]:
+    kernels = {Which.USUAL: stage.across if across and stage.across else stage.kernel}
+    if stage.special:
+        kernels[Which.SPECIAL] = stage.special[1]
+    if stage.reduction:
+        kernels[Which.REDUCTION] = stage.reduction.kernel
+    return kernels
+
+
+@functools.cache
+def address_of(
+    stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...], which: Which
+) -> int:
+    kernel = _kernels(stage, inputs[0].direction is ACROSS)[which]
+    entry = _entry(stage, kernel, frame_type(inputs, outputs))
+    return c_function(entry, (stage.name, which.name, inputs, outputs), stage.ours)
+
+
+def stage_address(stage: Stage, across: bool, variant: Variant, which: Which) -> int:
     direction = direction_for(stage, across)
     source = view_type(variant.source, direction, variant.layout)
     target = view_type(variant.target, direction)
-    return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs, special)
+    return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs, which)
 
 
 def copier_address(array: ViewType, across: bool, inward: bool) -> int:
@@ -100,16 +124,16 @@ def copier_address(array: ViewType, across: bool, inward: bool) -> int:
     tile = view_type(FLOAT64, ACROSS if across else ALONG)
     stage = basic.copy if array.direction is tile.direction else GATHER if inward else SCATTER
     source, target = (array, tile) if inward else (tile, array)
-    return address_of(stage, (source,), (target,))
+    return address_of(stage, (source,), (target,), Which.USUAL)
 
 
 def _all_kernels() -> Iterator[int]:
     for stage, across in itertools.product(STAGES, (False, True)):
         if stage not in (GATHER, SCATTER) and not (across and stage.wish is never_across):
-            for variant, special in itertools.product(
-                variants(stage, across), {False, bool(stage.special)}
+            for variant, which in itertools.product(
+                variants(stage, across), _kernels(stage, across)
             ):
-                yield stage_address(stage, across, variant, special)
+                yield stage_address(stage, across, variant, which)
     for dtype in FLOAT64, FLOAT32, *INTEGERS:
         for inward in (True, False) if dtype.kind == "f" else (True,):
             yield copier_address(view_type(dtype, ACROSS), True, inward)

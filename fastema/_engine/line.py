@@ -19,7 +19,7 @@ class Line:
 
     def __init__(self, operator: Operator, *vectors: tuple[np.dtype, int]) -> None:
         storages = [Storage(dtype, (0, stride, 0)) for dtype, stride in vectors]
-        self._program = assemble(operator, storages, Cuts(), (1, 1, 1), sum(operator.reach), False)
+        self._program = assemble(operator, storages, Cuts(), (1, 1, 1), sum(operator.reach))
         self.context, self._drive = Context(self._program.code, operator.initial), driver().call
 
     def run(self, arrays: tuple[Array, ...]) -> None:

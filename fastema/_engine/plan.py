@@ -45,6 +45,7 @@ class Problem(NamedTuple):
     bounded: bool = True  # whether the kernels read no more than `reach` rows
     padded_keys: bool = False  # whether eight keys at a time are to be padded to one length
     folded: bool = False  # whether eight pieces at a time are to be the lanes
+    two_passes: bool = False  # whether a first pass finds the state that each piece enters with
 
     @property
     def series(self) -> int:
@@ -126,6 +127,15 @@ def should_stack(problem: Problem) -> bool:
     return short and problem.wish is not Wish.NOT_ACROSS
 
 
+def should_take_two_passes(problem: Problem) -> bool:
+    """Whether a state that never forgets would leave much work to one thread."""
+    few = problem.keys == problem.outers == 1 and problem.inners <= tuning.LEAST_BATCH
+    return (
+        few
+        and problem.rows * problem.cost * math.ceil(problem.inners / LANES) >= tuning.TWO_PASS_WORK
+    )
+
+
 def shortest_folded(wish: Wish) -> int:
     if wish in (Wish.ANY, Wish.NOT_ACROSS):
         return ENDLESS
@@ -133,9 +143,10 @@ def shortest_folded(wish: Wish) -> int:
 
 
 def can_fold(problem: Problem) -> bool:
-    windows = (
-        tuning.EAGERLY_FOLDED_WINDOWS if problem.wish is Wish.ACROSS else tuning.FOLDED_WINDOWS
-    )
+    windows = {
+        Wish.ACROSS: tuning.EAGERLY_FOLDED_WINDOWS,
+        Wish.ACROSS_ON_GAPS: tuning.FOLDED_WINDOWS_ON_GAPS,
+    }.get(problem.wish, tuning.FOLDED_WINDOWS)
     least = windows * max(warm_up_rows(problem), problem.reach)
     long = problem.rows >= max(least, shortest_folded(problem.wish))
     has_lanes = has_adjacent_columns(problem) or should_stack(problem)

@@ -10,11 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fastema._data.arrays import FLOAT64, Array
-from fastema._describe.operators import Margin, Operator, Source
-from fastema._describe.stages import Node
+from fastema._describe.operators import DEEP, Margin, Operator, Source
+from fastema._describe.stages import Node, Signal
 from fastema._engine import kernels
-from fastema._engine.blocks import ARRAYS, TILE, Operand, Plan, Step
-from fastema._engine.kernels import Variant
+from fastema._engine.blocks import (
+    ARRAYS,
+    COVERED,
+    FUSED,
+    PLAIN,
+    TILE,
+    Entering,
+    Operand,
+    Plan,
+    Step,
+)
+from fastema._engine.fusion import fuse
+from fastema._engine.kernels import Variant, Which
 from fastema._engine.plan import ENDLESS, Cuts, Storage, block_rows, round_up
 from fastema._engine.transposition import Spread
 from fastema._jit.memory import words
@@ -48,8 +59,10 @@ def variant_for(operator: Operator, storages: Sequence[Storage], cuts: Cuts) -> 
 
 
 class _Assembler:
-    def __init__(self, operator: Operator, storages: Sequence[Storage], cuts: Cuts) -> None:
-        self.operator, self.storages, self.cuts = operator, storages, cuts
+    def __init__(
+        self, operator: Operator, storages: Sequence[Storage], cuts: Cuts, entering: Entering
+    ) -> None:
+        self.operator, self.storages, self.cuts, self.entering = operator, storages, cuts, entering
         # A sliding window along a series starts a vector early. Tiles start on a cache line.
         self.margins = {
             source: Margin(round_up(before, LANES), after)
@@ -61,6 +74,7 @@ class _Assembler:
         self.tiles = self.steps = self.fields = self.operands = 0
 
         self.variant = variant_for(operator, storages, cuts)
+        self.fused = operator.fused and (cuts.across or operator.depth <= DEEP)
 
     def assemble(self) -> None:
         operator = self.operator
@@ -77,8 +91,13 @@ class _Assembler:
             if alone and unseen and (self.variant or is_direct(self.storages[k], self.cuts)):
                 self.places[source] = self._array(k)
                 read.add(source)
-            else:
+            elif self.entering is not Entering.NOTHING:
                 copies.append((k, source, signal.delay))
+        for source in self.margins:
+            self.places[source] = self.places.get(source) or self._tile(source)
+        if self.fused:
+            kernel, settings, inputs = fuse(operator, self.cuts.across)
+            self._step(kernel, settings, Margin(), self._of(*inputs, *operator.outputs), FUSED)
         for node in operator.nodes:
             self._compute(node)
         for k, source, delay in copies:
@@ -115,21 +134,35 @@ class _Assembler:
         kernel = kernels.copier_address(view, cuts.across, inward)
         self._step(kernel, words(spread, Spread), margin, operands)
 
+    def _of(self, *signals: Signal) -> list[Operand]:
+        return [self.places[x.node, x.index]._replace(delay=x.delay) for x in signals]
+
     def _compute(self, node: Node) -> None:
         stage = node.stage
-        operands = [self.places[x.node, x.index]._replace(delay=x.delay) for x in node.inputs]
-        for source in ((node, k) for k in range(stage.outputs)):
-            self.places[source] = self.places.get(source) or self._tile(source)
-            operands.append(self.places[source])
+        results = [self.places[node, k] for k in range(stage.outputs)]
+        operands, role = self._of(*node.inputs) + results, COVERED if self.fused else PLAIN
         rows = LANES if kernels.direction_for(stage, self.cuts.across) is ALONG else 1
-        special = bool(stage.special and stage.special[0](node.settings, rows))
-        kernel = kernels.stage_address(stage, self.cuts.across, self.variant or Variant(), special)
+        which = (
+            Which.SPECIAL
+            if stage.special and stage.special[0](node.settings, rows)
+            else Which.USUAL
+        )
+        if self.entering is Entering.NOTHING and stage.reduction:
+            which = Which.REDUCTION
+        kernel = kernels.stage_address(stage, self.cuts.across, self.variant or Variant(), which)
         settings = words(node.settings, stage.settings or float)
-        self._step(kernel, settings, self.margins[node, 0], operands)
+        self._step(kernel, settings, self.margins[node, 0], operands, role)
         self.fields += len(stage.fields)
 
-    def _step(self, kernel: int, settings: Array, margin: Margin, operands: list[Operand]) -> None:
-        step = Step(kernel, settings.ctypes.data, self.fields, *margin, len(operands))
+    def _step(
+        self,
+        kernel: int,
+        settings: Array,
+        margin: Margin,
+        operands: list[Operand],
+        role: int = PLAIN,
+    ) -> None:
+        step = Step(kernel, settings.ctypes.data, self.fields, *margin, len(operands), role)
         self.code += [np.array(record, np.int64) for record in (step, *operands)]
         self.alive.append(settings)
         self.steps, self.operands = self.steps + 1, max(self.operands, len(operands))
@@ -141,7 +174,7 @@ def assemble(
     cuts: Cuts,
     shape: tuple[int, int, int],
     reach: int,
-    own_states: bool,
+    entering: Entering = Entering.SHARED,
 ) -> Program:
     """The program for inputs and outputs stored so, and (keys, outer, inner) series.
 
@@ -151,7 +184,7 @@ def assemble(
     if cuts.stacked:
         outers, inners = inners, outers
         storages = [Storage(dtype, strides[::-1]) for dtype, strides in storages]
-    assembler = _Assembler(operator, storages, cuts)
+    assembler = _Assembler(operator, storages, cuts, entering)
     assembler.assemble()
     block = block_rows(reach, cuts.across) if assembler.tiles else ENDLESS
     plan = Plan(
@@ -168,7 +201,7 @@ def assemble(
         block=block,
         lag=operator.lag,
         fields=len(operator.fields),
-        own_states=own_states,
+        entering=entering,
         reach=reach,
         scratch=max([1, *(node.stage.scratch for node in operator.nodes)]),
         tiles=assembler.tiles,

@@ -17,6 +17,7 @@ PIECE_PER_REACH = 16  # so that rereading a window costs little ("sma, window 1,
 PIECE_PER_WARM_UP = 16  # likewise a warm-up ("ema, span 20")
 PIECE_PER_WARM_UP_WIDE = 8  # the same for several series, which need more pieces ("500,000 x 3")
 HALF_PER_WARM_UP = 2  # the least for two pieces, where there would be one ("rsi" in the survey)
+TWO_PASS_WORK = 2**19  # from which threads repay a pass to find the states ("expanding max")
 AMPLE_PIECE = 2**17  # rows beyond which a long window does not lengthen it ("window 100,000")
 
 # Lanes across series.
@@ -35,6 +36,7 @@ MOST_PADDING = 2  # keys are so too, if the longest is at most this many times t
 # Folding: eight pieces of one series as lanes across.
 FOLDED_ROWS = 2**14  # from which that can pay ("ema, 5% missing")
 FOLDED_WINDOWS = 48  # and the series must be this many windows or warm-ups long
+FOLDED_WINDOWS_ON_GAPS = 20  # fewer, where lanes along take twice as long (the survey)
 EAGERLY_FOLDED_ROWS = 128  # the same for a stage that always wants lanes across ("median")
 EAGERLY_FOLDED_WINDOWS = 6
 WARM_UP_OVER_GAPS = 1.5  # times the usual one, for few guesses to fail ("ema, 99% missing")

@@ -64,7 +64,7 @@ def _run(operator: Operator, series: int, lanes: int) -> engine.Program | None:
     arrays = operator.inputs + len(operator.outputs)
     storages = [Storage(FLOAT64, (0, series * WORD, WORD))] * arrays
     reach, shape = operator.reach.before, (1, 1, series)
-    return engine.assemble(operator, storages, Cuts(lanes=lanes), shape, reach, False)
+    return engine.assemble(operator, storages, Cuts(lanes=lanes), shape, reach)
 
 
 def program_for(operator: Operator, series: int, clock: Clock | None) -> Program:

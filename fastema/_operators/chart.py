@@ -67,20 +67,20 @@ def _tillson(v: float, e3: Vector, e4: Vector, e5: Vector, e6: Vector) -> Vector
     )
 
 
-@operator()
+@operator(fused=(20,))
 def dema(x: Signal, window: Rows) -> Signal:
     first = _ema(x, window)
     return hold(x, extrapolate(first, _ema(first, window)))
 
 
-@operator()
+@operator(fused=(20,))
 def tema(x: Signal, window: Rows) -> Signal:
     first = _ema(x, window)
     second = _ema(first, window)
     return hold(x, _tripled(first, second, _ema(second, window)))
 
 
-@operator()
+@operator(fused=(5, 0.7))
 def t3(x: Signal, window: Rows, vfactor: Share) -> Signal:
     e3 = _ema(_ema(_ema(x, window), window), window)
     e4 = _ema(e3, window)
@@ -88,7 +88,7 @@ def t3(x: Signal, window: Rows, vfactor: Share) -> Signal:
     return hold(x, _tillson(vfactor, e3, e4, e5, _ema(e5, window)))
 
 
-@operator(skips_gaps=True)
+@operator(skips_gaps=True, fused=(20,))
 def zlema(x: Signal, window: Rows) -> Signal:
     return _ema(extrapolate(x, earlier(x, (window - 1) // 2)), window)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 
 from fastema import _checks
-from fastema._algorithms import exponential
+from fastema._algorithms import exponential, running_mean
 from fastema._algorithms.decay import Decay, TimedDecay
 from fastema._algorithms.exponential_scan import SCANS
 from fastema._algorithms.spans import NO_QUERY
@@ -41,7 +41,9 @@ smooth = stage(
     repeats=lambda p: p.repeats,
     scans=SCANS,
     forgets=lambda p: FORGOTTEN / p.alpha + p.min_periods,
-    wish=lambda p: Wish.ACROSS_ON_GAPS,
+    wish=lambda p: Wish.ANY if exponential.fades_evenly(p) else Wish.ACROSS_ON_GAPS,
+    steady=exponential.steady,
+    reduction=running_mean.REDUCTION,
     memory_bound=True,
 )(exponential.over_rows)
 

@@ -1,12 +1,13 @@
 """The indicators of technical analysis, composed of averages and statistics."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 from fastema._describe.basic import fill_gaps
 from fastema._describe.definitions import operator
 from fastema._describe.parameters import Real, Rows, Whole
-from fastema._describe.stages import Block, Signal, pointwise, stepwise
+from fastema._describe.stages import Block, Signal, Stage, Steady, pointwise, stepwise
 from fastema._jit.compile import inline
 from fastema._operators import statistic_stages
 from fastema._operators.chart import seeded_ema, wilder
@@ -15,7 +16,7 @@ from fastema._operators.statistics import std
 from fastema._operators.windows import mean_over_rows
 from fastema._simd.scans import cumulative_sum, last, shifted
 from fastema._simd.vectors import Vector, any_lane, at_least, at_most, where
-from fastema._simd.views import load_each, offsets, store_each
+from fastema._simd.views import Vectors, load_each, offsets, store_each
 
 FixedRows = Annotated[int, Whole()]
 
@@ -24,26 +25,38 @@ class Previous(NamedTuple):
     value: Vector
 
 
-_NO_PREVIOUS = {"initial": inline(lambda _: (math.nan,)), "forgets": lambda _: 1}
+def _with_previous(name: str, formula: Callable[..., Vectors], inputs: int, outputs: int) -> Stage:
+    """The stage for `formula(x on the last complete row, x, *others)`, a tuple.
+
+    `x` counts as missing wherever another input is.
+    """
+
+    @inline
+    def steady(p: float, state: Vectors, values: Vectors) -> Steady:
+        results = formula(shifted(values[0], state[0], 1), *values)
+        return results, last(values[:1]), state[0] == state[0]
+
+    def step(p: None, state: Previous, block: Block, row: int, checked: bool) -> Previous:
+        values = load_each(block.inputs, row, checked)
+        x = values[0]
+        for other in values:
+            x = where(other == other, x, math.nan)
+        latest = fill_gaps(block, row, checked, x, x, state.value)
+        results = formula(shifted(latest, state.value, 1), x, *values[1:])
+        store_each(block.outputs, row, results, checked)
+        return Previous(last(latest))
+
+    needs = {"initial": inline(lambda _: (math.nan,)), "forgets": lambda _: 1, "steady": steady}
+    return stepwise(name, inputs=inputs, outputs=outputs, **needs)(step)
 
 
 @inline
-def _previous(
-    state: Previous, block: Block, row: int, checked: bool, x: Vector
-) -> tuple[Vector, Previous]:
-    """The last value present before each row, and the next state."""
-    values = fill_gaps(block, row, checked, x, x, state.value)
-    return shifted(values, state.value, 1), Previous(last(values))
+def _gain_and_loss(previous: Vector, x: Vector) -> Vectors:
+    """Both are NaN where `x` is missing, and for its first value."""
+    return at_least(0.0, x - previous), at_least(0.0, previous - x)
 
 
-@stepwise("moves", outputs=2, **_NO_PREVIOUS)
-def _moves(p: None, state: Previous, block: Block, row: int, checked: bool) -> Previous:
-    """The gain and the loss. Both are NaN where `x` is missing, and for its first value."""
-    (x,) = load_each(block.inputs, row, checked)
-    previous, state = _previous(state, block, row, checked, x)
-    moves = at_least(0.0, x - previous), at_least(0.0, previous - x)
-    store_each(block.outputs, row, moves, checked)
-    return state
+_moves = _with_previous("moves", _gain_and_loss, inputs=1, outputs=2)
 
 
 @pointwise
@@ -51,23 +64,22 @@ def _strength(gain: Vector, loss: Vector) -> Vector:
     return where(gain + loss == 0, 50.0, 100.0 * (gain / (gain + loss)))
 
 
-@operator()
+@operator(fused=(14,))
 def rsi(x: Signal, window: Rows) -> Signal:
     gain, loss = _moves(x)
     return _strength(wilder(gain, window), wilder(loss, window))
 
 
-@stepwise("true_range", inputs=3, **_NO_PREVIOUS)
-def _true_range(p: None, state: Previous, block: Block, row: int, checked: bool) -> Previous:
-    close, high, low = load_each(block.inputs, row, checked)
-    close = where((high == high) & (low == low), close, math.nan)
-    previous, state = _previous(state, block, row, checked, close)
+@inline
+def _widest_move(previous: Vector, close: Vector, high: Vector, low: Vector) -> Vectors:
     widest = at_least(high - low, at_least(abs(high - previous), abs(low - previous)))
-    store_each(block.outputs, row, (where(close == close, widest, math.nan),), checked)
-    return state
+    return (where(close == close, widest, math.nan),)
 
 
-@operator()
+_true_range = _with_previous("true_range", _widest_move, inputs=3, outputs=1)
+
+
+@operator(fused=(14,))
 def atr(x: Signal, high: Signal, low: Signal, window: Rows) -> Signal:
     return wilder(_true_range(x, high, low), window)
 
@@ -76,7 +88,13 @@ class Skipped(NamedTuple):
     count: Vector  # type: ignore[assignment]
 
 
-@stepwise("skip", initial=inline(lambda _: (0.0,)), forgets=lambda p: p, cost=lambda _: 0)
+@stepwise(
+    "skip",
+    initial=inline(lambda _: (0.0,)),
+    forgets=lambda p: p,
+    cost=lambda _: 0,
+    steady=inline(lambda p, state, values: (values, state, state[0] >= p)),
+)
 def _without_first(p: float, state: Skipped, block: Block, row: int, checked: bool) -> Skipped:
     """Make the first `p` values present missing."""
     (x,) = load_each(block.inputs, row, checked)
@@ -104,7 +122,7 @@ def _macd_lines(fast: Vector, slow: Vector, signal: Vector) -> tuple[Vector, Vec
     return where(signal == signal, fast - slow, math.nan), signal, (fast - slow) - signal
 
 
-@operator()
+@operator(fused=(12, 26, 9))
 def macd(x: Signal, fast: FixedRows, slow: FixedRows, signal: FixedRows) -> Macd:
     """As in TA-Lib, the shorter window is the fast one, and both EMAs start on the same row."""
     short, long = min(fast, slow), max(fast, slow)

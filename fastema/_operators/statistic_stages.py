@@ -54,8 +54,9 @@ as_compiled(asking, _compiled_asking)
 def _expanding(name: str, present: Aggregate, state: type, **needs: object) -> Choices:
     empty = present.empty
     needs |= {"initial": inline(lambda p: empty), "forgets": lambda p: math.inf}
+    kernel, needs["reduction"] = expanding(present, state)
     describe = stage(f"expanding_{name}", state=state, reach=spans.subject_reach, **needs)
-    return {Expanding: describe(expanding(present, state))}
+    return {Expanding: describe(kernel)}
 
 
 def _everywhere(

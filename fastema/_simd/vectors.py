@@ -204,6 +204,11 @@ def is_finite(e: Lanes, value: Vector) -> Mask:
     return e.ir.fcmp_ordered("<", e.math("fabs", value), e.floats(math.inf))
 
 
+@primitive(mask, Lanes)
+def everywhere(e: Lanes, like: Vector) -> Mask:
+    return e.flags(1)
+
+
 @primitive(types.boolean, Lanes)
 def any_lane(e: Lanes, condition: Mask) -> bool:
     bits = ir.IntType(e.lanes)
