@@ -128,8 +128,9 @@ def _is_settled(p: Decay, weight: Vector) -> Mask:
 def steady(p: Decay, state: Vectors, values: Vectors) -> Steady:
     """The textbook recurrence. It would move a flat series, unless that is all zeros."""
     (x,), (mean, weight, previous, count, inf_sum) = values, state
+    all_zeros = (mean == 0) & (previous == 0)
     usual = (count >= p.min_periods) & _is_settled(p, weight) & (inf_sum == 0)
-    usual = usual & (((first(x) != previous) & (abs(mean) >= SMALLEST_NORMAL)) | (mean == 0))
+    usual = usual & (((first(x) != previous) & (abs(mean) >= SMALLEST_NORMAL)) | all_zeros)
     results, mean = affine_scan(p.decay, p.alpha * x, mean)
     return (results,), (mean, weight, mean, count, inf_sum), usual & (p.decay >= _SLIGHT)
 
@@ -238,6 +239,14 @@ def _try_sums(p: Decay, state: State, block: Block, row: int, stop: int) -> tupl
 
 
 @inline
+def _is_plain(p: Decay, state: State, values: Vector, lanes: Mask) -> bool:
+    """Whether the steady step will do. The values settle that sooner than the state."""
+    if p.adjust or any_lane(~is_finite(values)):
+        return False
+    return not any_lane(lanes & ~steady(p, state[:], (values,))[2])
+
+
+@inline
 def _step_over_gaps(
     p: Decay, state: State, block: Block, row: int, stop: int, started: bool
 ) -> tuple[int, State]:
@@ -248,7 +257,15 @@ def _step_over_gaps(
         prefetch(x, row)
         prefetch(out, row)
         values, live = load(x, row), (offsets(x) < min(rows, stop - row)) | (height(x) == 1)
-        if any_lane(used(x) & ((values == values) | ((state.count > 0) & (not p.ignore_na)))):
+        if (
+            started
+            and rows == height(x)
+            and row + rows <= stop
+            and _is_plain(p, state, values, used(x))
+        ):
+            (results,), fields, _ = steady(p, state[:], (values,))
+            state = State(*fields)
+        elif any_lane(used(x) & ((values == values) | ((state.count > 0) & (not p.ignore_na)))):
             results, state = _step(p, state, values, live, p.decay, p.alpha, started)
         else:  # as before a series' first value: nothing changes
             results = where((state.count >= p.min_periods) & p.repeats, state.last, math.nan)

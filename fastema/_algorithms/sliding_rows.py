@@ -16,7 +16,7 @@ from fastema._algorithms.aggregates import Aggregate, Extent, Summary
 from fastema._algorithms.spans import Window, length
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline, renamed
-from fastema._jit.primitives import out_of_line, rarely
+from fastema._jit.primitives import keep_loops, out_of_line, rarely
 from fastema._simd.scans import shifted
 from fastema._simd.vectors import LANES, any_missing
 from fastema._simd.views import (
@@ -51,6 +51,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
     """Make `slide`, for the values present, or for `complete` windows that lie inside the data."""
     empty, lift, merge, finish, _, spreads_nan = aggregate
     prepend, write = aggregate.prepender(), store_inside if complete else store
+    placed = out_of_line if short else keep_loops
 
     @inline
     def summary(inputs: Views, row: int) -> Summary:
@@ -81,7 +82,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
         That is `stop`, unless it meets a gap that is better dealt with in another way. Rows more
         than `span` away lie outside the data.
         """
-        out_of_line()
+        placed()
         rows, nothing = height(out), filled_each(out, empty)
         back, ahead = min(p.back, span), min(p.ahead, span)
         window = back + ahead + 1

@@ -99,6 +99,7 @@ linear_mean = over_rows(
     Aggregate((ZERO,) * 2, inline(lambda x: (x, like(x, ZERO))), _merge_moments, _linear_mean),
     Aggregate((ZERO,) * 4, _lift_linear, _merge_linear, _linear_ratio),
     memory_bound=True,
+    cost=lambda p: 2,
 )
 
 
