@@ -29,7 +29,9 @@ from fastema._simd.vectors import (
     Mask,
     Operand,
     Vector,
+    all_finite,
     any_lane,
+    any_missing,
     at_least,
     at_most,
     is_finite,
@@ -157,7 +159,7 @@ def _fast_loop(
             if any_lane(passed > _FORGOTTEN):
                 break
             decay, alpha = fade(passed)
-        if any_lane(~is_finite(values)):
+        if not all_finite(values):
             break
         if steady:
             results, mean = affine_scan(decay, alpha * values, mean)
@@ -234,14 +236,14 @@ def _try_sums(p: Decay, state: State, block: Block, row: int, stop: int) -> tupl
         prefetch(out, row)
         store(out, row, where(present | p.repeats, results, math.nan))
         total, weight, row = next_total, next_weight, row + rows
-        steps = _CLEAN if hidden or any_lane(~present) else steps - 1
+        steps = _CLEAN if hidden or any_missing((values,)) else steps - 1
     return row, State(mean if row == start else total / weight, weight, previous, count, inf_sum)
 
 
 @inline
 def _is_plain(p: Decay, state: State, values: Vector, lanes: Mask) -> bool:
     """Whether the steady step will do. The values settle that sooner than the state."""
-    if p.adjust or any_lane(~is_finite(values)):
+    if p.adjust or not all_finite(values):
         return False
     return not any_lane(lanes & ~steady(p, state[:], (values,))[2])
 
@@ -270,7 +272,7 @@ def _step_over_gaps(
         else:  # as before a series' first value: nothing changes
             results = where((state.count >= p.min_periods) & p.repeats, state.last, math.nan)
         store(out, row, results)
-        row, steps = min(row + rows, stop), _CLEAN if any_lane(values != values) else steps - 1
+        row, steps = min(row + rows, stop), _CLEAN if any_missing((values,)) else steps - 1
     return row, state
 
 

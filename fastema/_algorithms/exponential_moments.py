@@ -190,7 +190,7 @@ def moments(state: type, timed: bool) -> Callable[[Decay, Vectors, Block], Vecto
                 prefetch(inputs, row)
                 prefetch(out, row)
                 values = load_each(inputs, row, False)
-                if any_missing(values, True):
+                if any_missing(values):
                     break
                 results, past = take(p, step, values, past, block, row)
                 store(out, row, results)

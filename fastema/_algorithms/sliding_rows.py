@@ -37,6 +37,7 @@ from fastema._simd.views import (
 _SHORT = 5  # vectors in a lane's share, up to which blocks cost more than they save
 _CLEAN = 16  # vectors with no gap, unless the window is longer, that are worth the quicker pass
 _CHUNK = 64  # vectors between two looks for such a run, unless the window is longer
+_LONGEST_CHUNK = 16  # times that, after looks that found none
 
 Kernel = Callable[[Window, Block], None]
 
@@ -88,7 +89,6 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
         window = back + ahead + 1
         share, avoids = window // rows, complete and (p.least < window or not spreads_nan)
         skips = complete and not short and rows > 1
-        watched = filled(out, 0.0) == (0.0 if avoids or skips else 1.0)  # a mask, to save a branch
 
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
@@ -113,7 +113,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                 if rows == 1:
                     prefetch(out, row)
                 values = load_each(inputs, newest, not complete)
-                if complete and rarely(any_missing(values, watched)):
+                if (avoids or skips) and rarely(any_missing(values)):
                     if avoids:
                         return max(row, start)
                     stop = max(min(row + rows, stop), start + rows)
@@ -154,7 +154,7 @@ def _has_gap(inputs: Views, start: int, stop: int) -> bool:
     """It looks at whole vectors, up to `stop` at most."""
     rows = height(inputs[0])
     for row in range(start, stop - rows + 1, rows):
-        if any_missing(load_each(inputs, row, False), True):
+        if any_missing(load_each(inputs, row, False)):
             return True
     return False
 
@@ -167,11 +167,7 @@ def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
     while row + rows <= min(spoilt, stop):
         prefetch(inputs, row + p.ahead)
         store_inside(out, row, filled(out, math.nan))
-        spoilt = (
-            row + length(p)
-            if any_missing(load_each(inputs, row + p.ahead, False), True)
-            else spoilt
-        )
+        spoilt = row + length(p) if any_missing(load_each(inputs, row + p.ahead, False)) else spoilt
         row += rows
     return row
 
@@ -202,17 +198,19 @@ def sliding_rows(name: str, complete: Aggregate, present: Aggregate, short: bool
         low = max(first + p.back + (rows if rows > 1 else 0), out.first)
         high = min(end - p.ahead, stop) if window else start
         avoids = p.least < window or not spreads_nan  # whether the quicker pass must avoid gaps
-        clean, chunk = max(_CLEAN * rows, window), max(_CHUNK, 2 * (window // rows)) * rows
+        clean, least_chunk = max(_CLEAN * rows, window), max(_CHUNK, window // rows) * rows
+        chunk = least_chunk
         while start < stop:
             limit = high - (high - start) % rows
             oldest, newest = start - p.back, min(start + clean, high) + p.ahead
             if low <= start < limit and not (avoids and _has_gap(inputs, oldest, newest)):
-                start = quickly(p, inputs, out, scratch, start, limit, span)
+                start, chunk = quickly(p, inputs, out, scratch, start, limit, span), least_chunk
                 if not short and rows > 1 and not avoids and start < limit:
                     start = _skip_gaps(p, inputs, out, start, limit)
                     continue
             if start < stop:
                 limit = min(low if start < low else start + chunk, stop)
                 start = carefully(p, inputs, out, scratch, start, limit, span)
+                chunk = min(2 * chunk, _LONGEST_CHUNK * least_chunk)
 
     return kernel

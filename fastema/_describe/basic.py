@@ -38,7 +38,7 @@ def fill_gaps(
     """
     if checked:
         marks = within(block, row, marks)
-    return forward_fill(marks == marks, values, held)[0] if any_missing((marks,), True) else values
+    return forward_fill(marks == marks, values, held)[0] if any_missing((marks,)) else values
 
 
 @stepwise(

@@ -108,7 +108,7 @@ def _kernel(graph: _Graph, across: bool) -> int:
             prefetch(inputs, row)
             prefetch(outputs, row)
             values = load_each(inputs, row, False)
-            if any_missing(values, True):
+            if any_missing(values):
                 break
             results, fields, _ = step(settings, fields, values)
             store(outputs, row, pick(results))

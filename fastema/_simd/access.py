@@ -158,7 +158,7 @@ class Access:
 
     def _is_full(self) -> ir.Value:
         """Whether to do without a mask. Masks cost nothing with AVX-512, and much without it."""
-        if "+avx512f" in self.e.context.codegen().magic_tuple()[2]:
+        if self.e.has_wide_registers:
             return cgutils.false_bit
         return self.e.ir.icmp_signed("==", self.view.width, I64(LANES))
 

@@ -20,7 +20,7 @@ from numba.core.datamodel import DataModelManager
 from numba.core.typing.templates import Signature
 from numba.extending import models, register_model
 
-from fastema._jit.compile import declare
+from fastema._jit.compile import declare, inline
 from fastema._jit.primitives import I32, I64, Emitter, lowering, primitive
 
 LANES = 8
@@ -136,6 +136,24 @@ class Lanes(Emitter):
         numbers = ir.VectorType(I32, self.lanes)(list(lanes))
         return self.ir.shuffle_vector(value, value if other is None else other, numbers)
 
+    @property
+    def has_wide_registers(self) -> bool:
+        """Whether one register holds eight lanes, and masks have registers of their own."""
+        return "+avx512f" in self.context.codegen().magic_tuple()[2]
+
+    def registers(self, value: ir.Value) -> list[ir.Value]:
+        """A vector's halves, unless it fits one register. LLVM is slow to join their masks."""
+        if self.lanes == 1 or self.has_wide_registers:
+            return [value]
+        half = ir.VectorType(I32, LANES // 2)
+        halves = half([0, 1, 2, 3]), half([4, 5, 6, 7])
+        return [self.ir.shuffle_vector(value, value, lanes) for lanes in halves]
+
+    def any(self, masks: Iterable[ir.Value]) -> ir.Value:
+        flags = functools.reduce(self.ir.or_, masks)
+        bits = ir.IntType(flags.type.count)
+        return self.ir.icmp_unsigned("!=", self.ir.bitcast(flags, bits), bits(0))
+
     def math(self, name: str, *args: ir.Value) -> ir.Value:
         return self.call(f"llvm.{name}.v{self.lanes}f64", self.floats, *args)
 
@@ -211,8 +229,7 @@ def everywhere(e: Lanes, like: Vector) -> Mask:
 
 @primitive(types.boolean, Lanes)
 def any_lane(e: Lanes, condition: Mask) -> bool:
-    bits = ir.IntType(e.lanes)
-    return e.ir.icmp_unsigned("!=", e.ir.bitcast(condition, bits), bits(0))
+    return e.any([condition])
 
 
 @primitive(vector, Lanes)
@@ -260,12 +277,16 @@ def broadcast(e: Emitter, value: float, lanes: VectorType) -> Vector:
 
 
 @primitive(types.boolean, Lanes)
-def any_missing(e: Lanes, values: tuple[Vector, ...], among: Mask | bool) -> bool:
-    """Whether any of these lanes is NaN in any vector."""
-    members, bits = cgutils.unpack_tuple(e.ir, values), ir.IntType(e.lanes)
-    missing = functools.reduce(e.ir.or_, [e.ir.fcmp_unordered("uno", v, v) for v in members])
-    missing = e.ir.and_(missing, e.widen(among, e.types[1]))
-    return e.ir.icmp_unsigned("!=", e.ir.bitcast(missing, bits), bits(0))
+def any_missing(e: Lanes, values: tuple[Vector, ...]) -> bool:
+    """Whether any lane of any vector is NaN. One comparison tests two registers."""
+    parts = [part for v in cgutils.unpack_tuple(e.ir, values) for part in e.registers(v)]
+    pairs = zip(parts[::2], parts[1::2] + parts[-1:], strict=False)
+    return e.any(e.ir.fcmp_unordered("uno", *pair) for pair in pairs)
+
+
+@inline
+def all_finite(values: Vector) -> bool:
+    return not any_missing((values - values,))
 
 
 @primitive(types.int64, Lanes)
