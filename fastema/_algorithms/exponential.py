@@ -51,6 +51,7 @@ from fastema._simd.views import (
 
 _SLIGHT = 1e-30  # a vector of smaller decays would underflow, so they take a row at a time
 _LIGHT = 1e-20  # a weight that is near its floor
+_STEADY_RUN = 4 * RUN  # as there is nothing else to look for
 _CLEAN = 12  # vectors with no gap, after which the fast loop is tried again
 _FORGOTTEN = 100.0  # half-lives after which a weight no longer counts beside a new one
 
@@ -193,6 +194,7 @@ def _try_fast_loop(
     steady = not (timed and p.adjust) and not any_lane(used(x) & ~_is_settled(p, weight))
     flat = any_lane(used(x) & (first(values) == previous))
     if steady and not flat:  # the usual case gets a loop of its own
+        stop = min(row + _STEADY_RUN * height(x), block.stop)
         return _fast_loop(p, state, block, row, stop, (timed, True, False))
     if steady or p.adjust:
         return _fast_loop(p, state, block, row, stop, (timed, steady, flat))

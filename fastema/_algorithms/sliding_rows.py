@@ -52,6 +52,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
     """Make `slide`, for the values present, or for `complete` windows that lie inside the data."""
     empty, lift, merge, finish, _, spreads_nan = aggregate
     prepend, write = aggregate.prepender(), store_inside if complete else store
+    by_block = complete and spreads_nan and not short  # whether gaps show in a block's prefix
     placed = out_of_line if short else keep_loops
 
     @inline
@@ -88,12 +89,11 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
         back, ahead = min(p.back, span), min(p.ahead, span)
         window = back + ahead + 1
         share, avoids = window // rows, complete and (p.least < window or not spreads_nan)
-        skips = complete and not short and rows > 1
 
         eighths = quarters = halves = nothing  # the last vector's lanes before each doubling
         row = start - rows if rows > 1 else start  # so a first vector only fills those
         while row < stop:
-            block_stop = stop
+            block_start, block_stop = row, stop
             if not short:
                 # k counts down to 0, and up again with the prefix.
                 suffix, k, taken = nothing, share - 1, filled(out, 0.0)
@@ -113,11 +113,8 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                 if rows == 1:
                     prefetch(out, row)
                 values = load_each(inputs, newest, not complete)
-                if (avoids or skips) and rarely(any_missing(values)):
-                    if avoids:
-                        return max(row, start)
-                    stop = max(min(row + rows, stop), start + rows)
-                    block_stop = min(block_stop, stop)
+                if avoids and not by_block and rarely(any_missing(values)):
+                    return max(row, start)
                 lanes = lift(*values)
                 if short:
                     for back_by in range(1, _SHORT):  # a constant, so that it is unrolled
@@ -144,6 +141,8 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
                 row += rows
                 if row >= block_stop:
                     break
+            if by_block and (avoids or rows > 1) and rarely(any_missing(prefix)):
+                return max(block_start if avoids else row, start)
         return stop
 
     return inline(renamed(slide, f"{name} {complete} {short}"))
@@ -161,9 +160,13 @@ def _has_gap(inputs: Views, start: int, stop: int) -> bool:
 
 @inline
 def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
-    """After a vector with a gap, write NaN while each window has one. Return the row reached."""
-    rows = height(out)
-    spoilt = row - 2 * rows + length(p)  # the end of the rows whose windows are known to
+    """Write NaN while each window has a gap. Return the row reached."""
+    rows, gap = height(out), row - height(out)
+    while gap + length(p) >= row + 2 * rows and not _has_gap(
+        inputs, gap + p.ahead, gap + p.ahead + rows
+    ):
+        gap -= rows
+    spoilt = gap - rows + length(p)  # the end of the rows whose windows are known to have one
     while row + rows <= min(spoilt, stop):
         prefetch(inputs, row + p.ahead)
         store_inside(out, row, filled(out, math.nan))
