@@ -12,7 +12,7 @@ import numpy as np
 from fastema._data.arrays import Array, as_numbers, time_axis
 from fastema._data.keys import Keys, joined, keys_of
 from fastema._data.times import Times, times_of
-from fastema._describe.definitions import Request
+from fastema._describe.definitions import LastAxis, Request
 
 LIBRARIES = ("pandas", "polars", "xarray", "dask")  # each has an adapter of its name here
 
@@ -179,21 +179,21 @@ class Unwrapped:
             return np.ma.MaskedArray(result, np.isnan(result))
         return result
 
-    def per_series(self, results: Array) -> object:
+    def per_series(self, results: Array, last_axis: LastAxis | None = None) -> object:
         """Label one result for each series, by column and key if the container has labels.
 
         `results` is like `values`, with a row for each of `by.labels`, or one row without `by`.
         Keys with no rows are left out, and the rest sorted if they can be. One series gives a
-        Python scalar.
+        Python scalar. A `last_axis` is one more axis of `results`, laid out as a sweep's is.
         """
         if self.by is None:
             row = results.squeeze(self.axis)
-            return self._label(row, None) if row.ndim else row.item()
+            return self._label(row, None, last_axis) if row.ndim else row.item()
         groups = self.by.used()
         with contextlib.suppress(TypeError):
             groups = groups[np.argsort(self.by.labels[groups])]
-        return self._label(results.take(groups, self.axis), self.by.labels[groups])
+        return self._label(results.take(groups, self.axis), self.by.labels[groups], last_axis)
 
-    def _label(self, results: Array, labels: Array | None) -> object:
+    def _label(self, results: Array, labels: Array | None, last_axis: LastAxis | None) -> object:
         """Label results that have a row for each of `labels`, or else no time axis."""
         return results

@@ -12,7 +12,7 @@ from fastema._containers.names import ColumnNames
 from fastema._data.arrays import FLOAT32, FLOAT64, Array, as_numbers, time_axis
 from fastema._data.keys import Keys, in_pieces, joined, keys_of, parts_of
 from fastema._data.times import Times, require_present, times_of
-from fastema._describe.definitions import Request
+from fastema._describe.definitions import LastAxis, Request
 
 LAZY = ()
 
@@ -167,6 +167,16 @@ def _frame(results: Array, dtypes: list[Dtype], index: pd.Index, columns: pd.Ind
     return frame
 
 
+def _swept(last_axis: LastAxis, columns: pd.Index | None = None) -> pd.Index:
+    """The labels of a last axis, as a level under `columns` if there are any."""
+    swept = pd.Index(last_axis.labels, name=last_axis.name)
+    if columns is None:
+        return swept
+    outer = columns.repeat(len(swept))
+    levels = [outer.get_level_values(k) for k in range(outer.nlevels)]
+    return pd.MultiIndex.from_arrays([*levels, swept[np.arange(len(outer)) % len(swept)]])
+
+
 def _selected(name: str, labels: pd.Index, wanted: pd.Index) -> slice | Array:
     """Where each of the labels `wanted` is among those of an argument."""
     if labels.equals(wanted):
@@ -202,24 +212,26 @@ class _Unwrapped(Unwrapped):
             if x.ndim == 1:
                 return pd.Series(_column(result, x.dtype), _own(x.index), name=x.name, copy=False)
             return _frame(result, x.dtypes.tolist(), x.index, x.columns)
-        swept = pd.Index(request.last_axis.labels, name=request.last_axis.name)
+        count = len(request.last_axis.labels)
         if x.ndim == 1:
-            return _frame(result, [x.dtype] * len(swept), x.index, swept)
-        outer = x.columns.repeat(len(swept))
-        levels = [outer.get_level_values(k) for k in range(outer.nlevels)]
-        columns = pd.MultiIndex.from_arrays([*levels, swept[np.arange(len(outer)) % len(swept)]])
+            return _frame(result, [x.dtype] * count, x.index, _swept(request.last_axis))
+        columns = _swept(request.last_axis, x.columns)
         block = result.transpose(1, 2, 0).reshape(len(columns), len(x)).T
-        return _frame(block, x.dtypes.repeat(len(swept)).tolist(), x.index, columns)
+        return _frame(block, x.dtypes.repeat(count).tolist(), x.index, columns)
 
-    def _label(self, results: Array, labels: Array | None) -> Labelled:
+    def _label(self, results: Array, labels: Array | None, last_axis: LastAxis | None) -> Labelled:
+        axes = [*map(_own, self.x.axes)]
         if labels is None:
-            return pd.Series(results, _own(self.x.axes[1 - self.axis]))
-        index = pd.MultiIndex.from_arrays(parts_of(labels), names=key_names(self.arguments.by))
-        index = index if index.nlevels > 1 else index.get_level_values(0)
-        if self.x.ndim == 1:
-            return pd.Series(results, index, name=self.x.name)
-        axes = (self.x.index, index) if self.axis else (index, self.x.columns)
-        return pd.DataFrame(results, *map(_own, axes))
+            del axes[self.axis]
+        else:
+            keys = pd.MultiIndex.from_arrays(parts_of(labels), names=key_names(self.arguments.by))
+            axes[self.axis] = keys if keys.nlevels > 1 else keys.get_level_values(0)
+        if last_axis:
+            axes[1:] = [_swept(last_axis, *axes[1:])]
+        results = results.reshape([*map(len, axes)])
+        if len(axes) == 2:
+            return pd.DataFrame(results, *axes)
+        return pd.Series(results, *axes, name=self.x.name if self.x.ndim == 1 else None)
 
 
 def unwrap(x: Labelled, arguments: Arguments, timed: bool) -> Unwrapped:

@@ -10,7 +10,7 @@ from fastema._containers.names import ColumnNames
 from fastema._data.arrays import FLOAT32, FLOAT64, Array, as_numbers, time_axis
 from fastema._data.keys import Keys, in_pieces, joined, keys_of, parts_of
 from fastema._data.times import Times, require_present, times_of
-from fastema._describe.definitions import Request
+from fastema._describe.definitions import LastAxis, Request
 
 LAZY = (pl.Expr,)
 
@@ -147,10 +147,16 @@ class _Unwrapped(Unwrapped):
             ]
         )
 
-    def _label(self, results: Array, labels: Array | None) -> Array | pl.DataFrame:
+    def _label(
+        self, results: Array, labels: Array | None, last_axis: LastAxis | None
+    ) -> Array | pl.Series | pl.DataFrame:
         if self.axis:
             return results  # rows have no labels
+        if self.columns is None and labels is None:  # only the last axis is left
+            return series_of(self.x.name, results, self.x.dtype)
         names = [self.x.name or "value"] if self.columns is None else self.columns
+        if last_axis:
+            names = [f"{name}_{suffix}" for name in names for suffix in last_axis.labels]
         parts = [] if labels is None else parts_of(labels)
         results = results.reshape(1 if labels is None else len(labels), len(names))
         labelled = [name or f"key_{k}" for k, name in enumerate(key_names(self.arguments.by))]

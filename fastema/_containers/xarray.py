@@ -24,7 +24,7 @@ from fastema._containers.names import ColumnNames
 from fastema._data.arrays import Array, as_numbers, result_dtype, time_axis
 from fastema._data.keys import Keys, keys_of, parts_of
 from fastema._data.times import Times, times_of
-from fastema._describe.definitions import Request
+from fastema._describe.definitions import LastAxis, Request
 
 LAZY = ()
 
@@ -140,16 +140,30 @@ class _DataArray(Unwrapped):
         wrapped.name = x.name  # the constructor would take a Dask array's own
         return wrapped.assign_coords(_swept(request))
 
-    def _label(self, results: Array, labels: Array | None) -> xr.DataArray:
+    def _label(
+        self, results: Array, labels: Array | None, last_axis: LastAxis | None
+    ) -> xr.DataArray:
         x = self.x
         coords = {name: c.variable for name, c in x.coords.items() if self.dim not in c.dims}
-        if labels is None:
-            return xr.DataArray(results, coords, self.others, x.name)
-        given = enumerate(key_names(self._given_by))
-        names = [f"key_{k}" if name is None else name for k, name in given]
-        key = names[0] if len(names) == 1 else "key"
-        coords |= {name: (key, part) for name, part in zip(names, parts_of(labels), strict=True)}
-        return xr.DataArray(results, coords, [key if d == self.dim else d for d in x.dims], x.name)
+        dims = [*self.others]
+        if labels is not None:
+            given = enumerate(key_names(self._given_by))
+            names = [f"key_{k}" if name is None else name for k, name in given]
+            key = names[0] if len(names) == 1 else "key"
+            parts = zip(names, parts_of(labels), strict=True)
+            coords |= {name: (key, part) for name, part in parts}
+            dims.insert(self.axis, key)
+        if last_axis:
+            dims.append(_unused(last_axis, {*dims, *coords}).name)
+            coords[dims[-1]] = pd.Index(last_axis.labels)
+        return xr.DataArray(results, coords, dims, x.name)
+
+
+def _unused(last_axis: LastAxis, taken: set[Hashable]) -> LastAxis:
+    """The axis, with underscores after its name until that is not taken."""
+    while last_axis.name in taken:
+        last_axis = last_axis._replace(name=f"{last_axis.name}_")
+    return last_axis
 
 
 def _swept(request: Request | None) -> dict[str, pd.Index]:
@@ -244,9 +258,10 @@ class _Dataset(Unwrapped):
             ]
         )
 
-    def per_series(self, results: Array) -> xr.Dataset:
+    def per_series(self, results: Array, last_axis: LastAxis | None = None) -> xr.Dataset:
+        last_axis = last_axis and _unused(last_axis, {*self.x.dims, *self.x.variables})
         pairs = zip(self.parts, self._split(results), strict=True)
-        return xr.Dataset({part.x.name: part.per_series(piece) for part, piece in pairs})
+        return xr.Dataset({part.x.name: part.per_series(piece, last_axis) for part, piece in pairs})
 
 
 def unwrap(x: object, arguments: Arguments, timed: bool) -> Unwrapped:

@@ -1,138 +1,147 @@
-"""Scores of one-step forecasts, for series that lie end to end in one array.
+"""The two kernels of each model: one fits its parameters, and one forecasts with them.
 
-`extents[series]` is a series' first row and its length. A task is `batch` rows of `scores`, each
-of which receives the mean squared error, the mean absolute error and the number of rows scored.
-Values are first multiplied by `scales[series]`, a power of two.
+Their first arguments are those of `_tasks`. Row k of `parameters` is series k's `PARAMETERS`.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 from numba import types
 
-from fastema._algorithms.decay import Decay
-from fastema._algorithms.exponential import State, initial, over_rows
 from fastema._data.arrays import Array
-from fastema._describe.stages import Block
-from fastema._jit.compile import Compiled, build, builder, inline
-from fastema._jit.memory import ADDRESS, WORD, allocate, claim, free
-from fastema._jit.primitives import keep_loops
-from fastema._operators.exponential import Start, decay_of
-from fastema._operators.smoothing import rates
-from fastema._simd.scans import cumulative_sum
-from fastema._simd.vectors import ALONG, LANES, Vector, VectorType, at_most, where
-from fastema._simd.views import View, filled_each, load, moved, offsets, store, views_of
+from fastema._jit.compile import Compiled, build, builder, inline, jitable
+from fastema._jit.memory import record_type
+from fastema._jit.primitives import out_of_line
+from fastema._simd.vectors import at_most, broadcast
+from fastema._simd.views import pull, push
+from fastema.forecasting._lanes import ONE, TRIALS, load_trials, store_trials
+from fastema.forecasting._models.base import PARAMETERS, Errors, Model, Parameters, Series
+from fastema.forecasting._models.croston import CROSTON
+from fastema.forecasting._models.holt_winters import HOLT_WINTERS
+from fastema.forecasting._models.simple import SIMPLE
+from fastema.forecasting._search import Grid, minimise, workspace_for
+from fastema.forecasting._tasks import FLOATS, SHARED, TABLE, next_series
 
-MSE, MAE, COUNT = range(3)
-
-Sums = tuple[Vector, ...]
-
-_BLOCK = 2048  # rows of a trial's averages that exist at once
-_ALONG = VectorType(ALONG)
-
-
-@inline
-def _add(sums: Sums, actual: Vector, forecast: Vector, scale: float) -> Sums:
-    """Count the rows that have both. An infinity on either side is an infinite error."""
-    both = (actual == actual) & (forecast == forecast)
-    error = where(both, at_most(abs(actual * scale - forecast * scale), math.inf), 0.0)
-    return sums[MSE] + error * error, sums[MAE] + error, sums[COUNT] + where(both, 1.0, 0.0)
+_MODELS = (SIMPLE,), (HOLT_WINTERS,), (CROSTON,)
+_COUNT = len(PARAMETERS)
+_LINE = 64  # bytes of a cache line
 
 
-@inline
-def _part(whole: View, origin: int, first: int, end: int) -> View:
-    """A view whose row 0 is the row `origin` of another. Slices would count references."""
-    return moved(whole, whole.origin + origin * whole.stride, first, end)
+class _Problem(NamedTuple):
+    """The fit of one series."""
+
+    place: Callable[..., Parameters]
+    smooth: Callable[..., Errors]
+    settings: tuple[object, ...]
+    start: tuple[object, ...]
+    series: Series
+    given: tuple[float, ...]  # NaN where a parameter is fitted
+    axes: tuple[int, ...]  # for each fitted parameter, its dimension in the search
 
 
 @inline
-def _report(view: View, sums: Sums) -> None:
-    squares, sizes = cumulative_sum(sums[MSE], 0.0)[1], cumulative_sum(sums[MAE], 0.0)[1]
-    count, place = cumulative_sum(sums[COUNT], 0.0)[1], offsets(view)
-    store(view, 0, where(place == COUNT, count, where(place == MSE, squares, sizes) / count))
-
-
-def _score(
-    counter: int, batch: int, scores: Array, x: Array, extents: Array, scales: Array, fitted: Array
-) -> None:
-    all_actual, all_forecasts, report = views_of((x, fitted, scores), 0, _ALONG)
-    task = claim(counter)
-    while task >= 0:
-        for series in range(task * batch, min((task + 1) * batch, len(scores))):
-            origin, rows = extents[series, 0], extents[series, 1]
-            actual = _part(all_actual, origin, 0, rows)
-            forecast = _part(all_forecasts, origin, 0, rows)
-            sums = filled_each(actual, (0.0, 0.0, 0.0))
-            for row in range(0, rows, LANES):
-                sums = _add(sums, load(actual, row), load(forecast, row), scales[series])
-            _report(_part(report, 3 * series, 0, 3), sums)
-        task = claim(counter)
-
-
-@inline
-def _smooth(p: Decay, state: State, block: Block) -> State:
-    keep_loops()
-    return over_rows(p, state, block)
-
-
-def _try_alphas(
-    counter: int,
-    batch: int,
-    scores: Array,
-    x: Array,
-    extents: Array,
-    scales: Array,
-    inits: Array,
-    least: Array,
-    alphas: Array,
-    rule: tuple[bool, bool, bool],
-    out: Array,
-) -> None:
-    keep_loops()
-    adjust, seeded, ignore_na = rule
-    whole, kept, report = views_of((x, out, scores), 0, _ALONG)
-    scratch, task = moved(kept, allocate(_BLOCK * WORD), 0, _BLOCK), claim(counter)
-    if not scratch.origin:
-        raise MemoryError
-    while task >= 0:
-        for trial in range(task * batch, min((task + 1) * batch, len(scores))):
-            origin, rows, init = extents[trial, 0], extents[trial, 1], inits[trial]
-            smoothing, scale = rates(None, alphas[trial], None, None, None), scales[trial]
-            p = decay_of(smoothing, adjust, Start(seeded, init), ignore_na, least[trial], True)
-            actual = _part(whole, origin, 0, rows)
-            state = State(*filled_each(actual, initial(p)))
-            sums = filled_each(actual, (0.0, 0.0, 0.0))
-            sums = _add(sums, load(actual, 0), where(offsets(actual) == 0, init, math.nan), scale)
-            for start in range(0, rows, _BLOCK):
-                stop = min(start + _BLOCK, rows)
-                means = _part(
-                    kept if out.size else scratch, origin if out.size else -start, start, stop
-                )
-                state = _smooth(p, state, Block(start, stop, 0, 0, 0, actual, (actual,), (means,)))
-                for row in range(start, stop, LANES):
-                    sums = _add(sums, load(actual, row + 1), load(means, row), scale)
-            _report(_part(report, 3 * trial, 0, 3), sums)
-        task = claim(counter)
-    free(scratch.origin)
-
-
-_FLOATS = types.float64[::1]
-_READ = _FLOATS.copy(readonly=True)
-_SHARED = ADDRESS, types.int64, types.float64[:, ::1], _READ, types.int64[:, ::1], _FLOATS
-
-
-@builder()
-def scorer() -> Compiled:
-    """Compile the kernel that scores each series against the forecasts `fitted`."""
-    return build(_score, *_SHARED, _READ, _nrt=False)
-
-
-@builder()
-def trier() -> Compiled:
-    """Compile the kernel that scores *trials*: EMAs with a series and settings of their own.
-
-    It keeps their averages only if `out` is not empty.
-    """
-    rule = types.UniTuple(types.boolean, 3)
-    return build(
-        _try_alphas, *_SHARED, _FLOATS, types.int64[::1], _FLOATS, rule, _FLOATS, _nrt=False
+def _parameters_at(problem: _Problem, points: Array) -> Parameters:
+    first, second, third, fourth = problem.axes
+    point = (
+        load_trials(points, first),
+        load_trials(points, second),
+        load_trials(points, third),
+        load_trials(points, fourth),
     )
+    return problem.place(problem.start, problem.given, point)
+
+
+@inline
+def _loss(problem: _Problem, points: Array, out: Array) -> None:
+    """The mean squared error: infinite if the recurrence broke down, NaN if no row is scored."""
+    out_of_line()
+    parameters = _parameters_at(problem, points)
+    squares, scored = problem.smooth(problem.settings, problem.start, problem.series, parameters)
+    store_trials(out, 0, at_most(squares, math.inf) / scored)
+
+
+@jitable
+def _scratch(season: int, lanes: int) -> tuple[Array, int]:
+    """`Series.tables`, and the address of `Series.ring`, which lies behind them."""
+    space = np.empty((2 + lanes) * season + _LINE)
+    tables = space[: 2 * season].reshape(2, season)
+    return tables, (np.int64(tables.ctypes.data) + tables.nbytes + _LINE) & -_LINE
+
+
+@builder(*_MODELS)
+def fitter(model: Model) -> Compiled:
+    """Compile the kernel that gives each series the parameters with the least squared error."""
+    _, start_of, place, smooth = model
+
+    def fit(
+        counter: int,
+        batch: int,
+        x: Array,
+        extents: Array,
+        inits: Array,
+        settings: tuple[object, ...],
+        season: int,
+        parameters: Array,
+        scales: Array,
+        given: tuple[float, ...],
+        axes: tuple[int, ...],
+        grid: Grid,
+    ) -> None:
+        tables, ring = _scratch(season, TRIALS)
+        work, nowhere, found = workspace_for(grid), np.empty(0), np.empty((_COUNT, TRIALS))
+        k = next_series(counter, batch, extents, -1)
+        while k >= 0:
+            values = x[extents[k, 0] : extents[k, 0] + extents[k, 1]]
+            series = Series(values, scales[k], inits[k], nowhere, nowhere, tables, ring)
+            start = start_of(settings, series)
+            problem = _Problem(place, smooth, settings, start, series, given, axes)
+            if minimise(_loss, problem, grid, work):
+                for j in range(len(work.best)):
+                    work.stencil[j, 0] = work.best[j]
+                push(found.ctypes.data, 0, _parameters_at(problem, work.stencil))
+                for j in range(_COUNT):
+                    parameters[k, j] = found[j, 0]
+            k = next_series(counter, batch, extents, k)
+
+    grid = types.NamedTuple((types.float64[:, :, ::1], types.int64), Grid)
+    given, axes = (types.UniTuple(kind, _COUNT) for kind in (types.float64, types.int64))
+    return build(fit, *_shared(model), FLOATS, given, axes, grid, variant=smooth.__module__)
+
+
+@builder(*_MODELS)
+def forecaster(model: Model) -> Compiled:
+    """Compile the kernel that fills `fitted` and `ahead`, with NaN where there is no forecast."""
+    _, start_of, _, smooth = model
+
+    def forecast(
+        counter: int,
+        batch: int,
+        x: Array,
+        extents: Array,
+        inits: Array,
+        settings: tuple[object, ...],
+        season: int,
+        parameters: Array,
+        fitted: Array,
+        ahead: Array,
+    ) -> None:
+        tables, ring = _scratch(season, 1)
+        one = broadcast(0.0, ONE)
+        k = next_series(counter, batch, extents, -1)
+        while k >= 0:
+            rows = slice(extents[k, 0], extents[k, 0] + extents[k, 1])
+            series = Series(x[rows], 1.0, inits[k], fitted[rows], ahead[k], tables, ring)
+            series.fitted.fill(math.nan)
+            series.ahead.fill(math.nan)
+            if not math.isnan(parameters[k, 0]):
+                own = pull(parameters.ctypes.data, k, (one, one, one, one))
+                smooth(settings, start_of(settings, series), series, own)
+            k = next_series(counter, batch, extents, k)
+
+    return build(forecast, *_shared(model), FLOATS, TABLE, variant=smooth.__module__)
+
+
+def _shared(model: Model) -> tuple[types.Type, ...]:
+    return *SHARED, FLOATS, record_type(model.settings), types.int64, TABLE

@@ -1,43 +1,38 @@
-"""All the series of one input, end to end, with their one-step forecasts and scores."""
+"""All the series of one input, end to end, and the way back to its container."""
 
+import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastema import _threads
 from fastema._containers import Unwrapped
 from fastema._data.arrays import FLOAT64, Array
-from fastema._data.rows import Rows
-from fastema._describe.definitions import Request
-from fastema._describe.operators import Operator
-from fastema._engine.evaluate import arrange, starts_of
-from fastema._engine.execute import compute
-from fastema._jit.compile import Compiled
-from fastema.forecasting import _kernels
-
-_TASK = 2**17  # rows in a task
-_TOP_EXPONENT = 450  # of scaled values: 2^900 leaves room for sums, and much more for small errors
+from fastema._data.order import order_of
+from fastema._describe.definitions import LastAxis
+from fastema.forecasting._scores import scaler, scorer
+from fastema.forecasting._tasks import run
 
 
 class Forecasts(NamedTuple):
     fitted: Array  # like `Panel.values`
-    next: Array  # for each series
+    ahead: Array  # (series, horizon)
+    parameters: Array  # (series, any number); NaN where there was no row to choose them by
 
 
 class Panel:
-    """Data as float64 of shape (columns, rows, 1), with the rows of each key together.
+    """Data as float64 of shape (columns, rows, 1), with the rows of each key together, by time.
 
     Series are numbered by column, then by key. Rows with no key come first, and belong to none.
     """
 
-    def __init__(self, data: Unwrapped, request: Request) -> None:
-        values, self.data = data.values, data
-        moved = np.moveaxis(values, data.axis, -1)
+    def __init__(self, data: Unwrapped, horizon: int, init: Array | float) -> None:
+        """`init` is the forecast for each series' first row: one number, or one for each column."""
+        self.data, self.horizon = data, horizon
+        moved = np.moveaxis(data.values, data.axis, -1)
         self.row_shape, rows = moved.shape[:-1], moved.shape[-1]
         columns = math.prod(self.row_shape)
-        self.order = arrange(request, rows, data.by, data.times)._replace(times=None)
+        self.order = order_of(data.by, data.times, rows)._replace(times=None)
         self.values = self.order.arrange(
             np.ascontiguousarray(moved, FLOAT64).reshape(columns, rows, 1)
         )
@@ -47,78 +42,68 @@ class Panel:
             self.used = np.diff(self.order.bounds) > 0
             self.bounds = self.order.bounds[np.append(self.used, True)]
         self.shape = columns, len(self.bounds) - 1
-        origins = np.arange(columns)[:, None] * rows + self.bounds[:-1]
-        self.extents = np.column_stack((origins.ravel(), np.tile(np.diff(self.bounds), columns)))
+        self.count = math.prod(self.shape)
+        extents = np.empty((*self.shape, 2), np.int64)
+        extents[..., 0] = np.arange(columns)[:, None] * rows + self.bounds[:-1]
+        extents[..., 1] = self.bounds[1:] - self.bounds[:-1]
+        self.extents = extents.reshape(-1, 2)
+        self.inits = np.full(self.shape, np.reshape(init, (-1, 1))).ravel()
 
-        self.starts = starts_of(request, values.shape, data.axis)
-        operator = request.operators()[0]
-        first = dict(zip(operator.fields, operator.initial, strict=True)).get("last", math.nan)
-        self.inits = np.full(len(self.extents), first)
-        if self.starts is not None:
-            self.inits = self.starts.repeat(self.shape[1])
-        self.scales = self._scales()
+    @property
+    def keys(self) -> Array | None:
+        """The keys that have rows, in the order of their series."""
+        return self.data.by and self.data.by.labels[self.used]
 
-    def _scales(self) -> Array:
+    @functools.cached_property
+    def scales(self) -> Array:
         """For each series, a power of two under which its squared errors can be summed."""
-        # Against forecasts of zero, the error is the mean magnitude. Shrunk, it cannot overflow.
-        shrunk, zeros = np.full(len(self.inits), 2.0**-64), np.zeros(self.values.size)
-        sizes = scored(_kernels.scorer(), self.values, self.extents, shrunk, zeros)[_kernels.MAE]
-        sizes = np.fmax(sizes, np.abs(self.inits) * shrunk)
-        exponents = _TOP_EXPONENT - 64 - np.frexp(np.fmax(sizes, 5e-324))[1]
-        return np.where(np.isfinite(sizes), np.ldexp(1.0, np.minimum(exponents, 1000)), 1.0)
-
-    def shifted(self, fill: Callable[[Array], object]) -> Forecasts:
-        """Make the averages that `fill(out)` writes into forecasts for the rows after theirs."""
-        buffer, following = np.empty(self.values.size + 1), self.inits.copy()
-        if self.extents[:, 1].any():
-            fill(buffer[1:].reshape(self.values.shape))
-            following = buffer[self.extents.sum(1)]
-            buffer[self.extents[:, 0]] = self.inits
-        fitted = buffer[:-1].reshape(self.values.shape)
-        fitted[:, : self.bounds[0]] = math.nan
-        return Forecasts(fitted, following)
-
-    def forecasts(self, operator: Operator) -> Forecasts:
-        rows, state = Rows((self.values,), self.bounds, None), None
-        if self.starts is not None:
-            state = operator.initial_state(rows.keys, rows.series, self.starts)
-        return self.shifted(lambda out: compute(operator, rows, (out,), self.bounds, state))
+        scales = np.empty(self.count)
+        run(scaler(), self.values, self.extents, self.inits, scales)
+        return scales
 
     def scores(self, fitted: Array, actual: Array | None = None) -> Array:
         """Each series' scores, as (3, series), on the rows that `actual` has, under `scales`."""
+        scores = np.empty((3, self.count))
         actual = self.values if actual is None else actual
-        return scored(_kernels.scorer(), actual, self.extents, self.scales, fitted.ravel())
+        run(scorer(), actual, self.extents, self.scales, fitted.ravel(), scores)
+        return scores
+
+    def blank(self, parameters: int) -> Forecasts:
+        """The forecasts of series that have no parameters: none, but for `init`."""
+        shapes = self.values.shape, (self.count, self.horizon), (self.count, parameters)
+        return self.started(Forecasts(*(np.full(shape, math.nan) for shape in shapes)))
+
+    def started(self, forecasts: Forecasts) -> Forecasts:
+        """Write what needs no method: `init` on each first row, and NaN on rows with no key."""
+        forecasts.fitted[:, : self.bounds[0]] = math.nan
+        if self.values.size:
+            forecasts.fitted.ravel()[self.extents[:, 0]] = self.inits
+        else:
+            forecasts.ahead[:] = self.inits[:, None]
+        return forecasts
 
     def copy(self, source: Forecasts, target: Forecasts, series: Array) -> None:
         """Copy the forecasts of the series that are flagged."""
         rows = series.reshape(self.shape).repeat(np.diff(self.bounds), 1)[..., None]
         keyed = np.s_[:, self.bounds[0] :]
         np.copyto(target.fitted[keyed], source.fitted[keyed], where=rows)
-        np.copyto(target.next, source.next, where=series)
+        np.copyto(target.ahead, source.ahead, where=series[:, None])
+        np.copyto(target.parameters, source.parameters, where=series[:, None])
 
     def per_row(self, results: Array) -> object:
         """Put an array like `values` in the input's container."""
         if self.order.places is not None:
             arranged, results = results, np.empty_like(results)
             self.order.restore(arranged, results)
-        return self.data.wrap(self._like_input(results, results.shape[1]))
+        return self.data.wrap(self._like_input(results[..., 0]))
 
-    def per_series(self, results: Array) -> object:
-        """Label a result for each series as the input's container would."""
-        keyed = np.zeros((self.shape[0], len(self.used)), results.dtype)
-        keyed[:, self.used] = results.reshape(self.shape)
-        return self.data.per_series(self._like_input(keyed, len(self.used)))
+    def per_series(self, results: Array, last_axis: LastAxis | None = None) -> object:
+        """Label a result for each series, or a row of them, as the input's container would."""
+        keyed = np.zeros((self.shape[0], len(self.used), *results.shape[1:]), results.dtype)
+        keyed[:, self.used] = results.reshape(*self.shape, *results.shape[1:])
+        return self.data.per_series(self._like_input(keyed), last_axis)
 
-    def _like_input(self, results: Array, rows: int) -> Array:
-        return np.moveaxis(results.reshape(*self.row_shape, rows), -1, self.data.axis)
-
-
-def scored(kernel: Compiled, values: Array, extents: Array, *arguments: object) -> Array:
-    """Run a kernel of `_kernels` on all threads. Return the scores as (3, extents)."""
-    count = len(extents)
-    scores = np.empty((count, 3))
-    batch = _TASK * count // (int(extents[:, 1].sum()) + 64 * count + 1) + 1
-    _threads.share(
-        kernel.call, -(-count // batch), batch, scores, values.ravel(), extents, *arguments
-    )
-    return scores.T
+    def _like_input(self, results: Array) -> Array:
+        """From (columns, rows, ...) to the input's axes."""
+        unfolded = results.reshape(*self.row_shape, *results.shape[1:])
+        return np.moveaxis(unfolded, len(self.row_shape), self.data.axis)

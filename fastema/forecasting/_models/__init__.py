@@ -1,0 +1,1 @@
+"""The recurrences of exponential smoothing, one to a file. `base` says what each provides."""
