@@ -81,13 +81,16 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @inline
 def _is_dip(grid: Grid, losses: Array, place: int) -> bool:
-    """Whether no neighbour is lower. Of equal neighbours, only the first counts."""
-    stride = 1
+    """Whether no neighbour is lower. Of a plateau only the ends count, but both of them.
+
+    One parameter can switch another off, and the way down may start at either end of that one.
+    """
+    stride, here = 1, losses[place]
     for k in range(grid.points.shape[1] - 1, -1, -1):
         at = grid.points[place // TRIALS, k, place % TRIALS]
-        if at > 0 and not losses[place] < losses[place - stride]:
-            return False
-        if at < 1 and not losses[place] <= losses[place + stride]:
+        before = losses[place - stride] if at > 0 else math.inf
+        after = losses[place + stride] if at < 1 else math.inf
+        if not here <= min(before, after) or (0 < at < 1 and before == here == after):
             return False
         stride *= grid.side
     return True

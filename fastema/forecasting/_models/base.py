@@ -81,11 +81,12 @@ def flushed(value: Vector) -> Vector:
 def rate_at(point: Vector, lowest: float, highest: Vector | float) -> Vector:
     """Map [0, 1] to a range of smoothing rates, exactly at both ends.
 
-    Errors change with the logarithm of a rate, so most of the room goes to small ones. The linear
-    term keeps a slope at 0, for Newton's method to follow.
+    Errors change with the logarithm of a rate, so most of the room goes to small ones, and some to
+    those near the top. The linear term keeps a slope at 0, for Newton's method to follow.
     """
-    fourth = (point * point) * (point * point)
-    share = fourth + 0.002 * (point - fourth)
+    square = point * point
+    curve = square * square * point * (5.0 - 4.0 * point)
+    share = curve + 0.002 * (point - curve)
     return lowest * (1.0 - share) + highest * share
 
 
