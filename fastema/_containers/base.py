@@ -189,10 +189,17 @@ class Unwrapped:
         if self.by is None:
             row = results.squeeze(self.axis)
             return self._label(row, None, last_axis) if row.ndim else row.item()
-        groups = self.by.used()
+        codes, labels = self._sorted_keys
+        return self._label(results.take(codes, self.axis), labels, last_axis)
+
+    @functools.cached_property
+    def _sorted_keys(self) -> tuple[Array, Array]:
+        """The codes and labels of the keys that have rows."""
+        assert self.by is not None
+        codes = self.by.used()
         with contextlib.suppress(TypeError):
-            groups = groups[np.argsort(self.by.labels[groups])]
-        return self._label(results.take(groups, self.axis), self.by.labels[groups], last_axis)
+            codes = codes[np.argsort(self.by.labels[codes])]
+        return codes, self.by.labels[codes]
 
     def _label(self, results: Array, labels: Array | None, last_axis: LastAxis | None) -> object:
         """Label results that have a row for each of `labels`, or else no time axis."""

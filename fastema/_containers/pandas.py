@@ -1,6 +1,7 @@
 """The adapter for pandas."""
 
 import copy
+import functools
 from collections.abc import Hashable
 from typing import TypeAlias
 
@@ -219,13 +220,18 @@ class _Unwrapped(Unwrapped):
         block = result.transpose(1, 2, 0).reshape(len(columns), len(x)).T
         return _frame(block, x.dtypes.repeat(count).tolist(), x.index, columns)
 
+    @functools.cached_property
+    def _key_index(self) -> pd.Index:
+        parts, names = parts_of(self._sorted_keys[1]), key_names(self.arguments.by)
+        keys = pd.MultiIndex.from_arrays(parts, names=names)
+        return keys if keys.nlevels > 1 else keys.get_level_values(0)
+
     def _label(self, results: Array, labels: Array | None, last_axis: LastAxis | None) -> Labelled:
         axes = [*map(_own, self.x.axes)]
         if labels is None:
             del axes[self.axis]
         else:
-            keys = pd.MultiIndex.from_arrays(parts_of(labels), names=key_names(self.arguments.by))
-            axes[self.axis] = keys if keys.nlevels > 1 else keys.get_level_values(0)
+            axes[self.axis] = _own(self._key_index)
         if last_axis:
             axes[1:] = [_swept(last_axis, *axes[1:])]
         results = results.reshape([*map(len, axes)])

@@ -81,7 +81,7 @@ def forecast(
     else:
         forecasts = checked.candidates()[0](panel)
         scores = panel.scores(forecasts.fitted)
-    return result_of(checked, panel, forecasts, scores, axis, by, init)
+    return result_of(checked, panel, forecasts, scores, axis, by)
 
 
 def _init(request: Request, data: Unwrapped) -> Array | float:

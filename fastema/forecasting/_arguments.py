@@ -1,5 +1,6 @@
 """From a method's name and its arguments to a `Method`."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -13,10 +14,13 @@ from fastema._interfaces.registry import OPERATORS
 from fastema._operators.smoothing import NAMES
 from fastema.forecasting._methods import Average, Method, Smoothing
 from fastema.forecasting._models import croston, holt_winters, simple
+from fastema.forecasting._models.seasonal_start import Settings
 
 _AVERAGES = [function.__name__ for function in (averages.sma, averages.wma, averages.ema)]
 _REFUSED = ("center", "times", "lag", "out")
 _LONGEST_SEASON = 2**60  # more rows than any series has
+
+_signature = functools.cache(inspect.signature)
 
 
 def method_of(
@@ -64,7 +68,7 @@ def _bound(
     name: str, function: Callable[..., object], args: tuple[object, ...], options: dict[str, object]
 ) -> dict[str, object]:
     """All of a function's arguments by name."""
-    signature = inspect.signature(function)
+    signature = _signature(function)
     try:
         bound = signature.bind(*args, **options)
     except TypeError as error:
@@ -97,7 +101,7 @@ def _holt(
     *, damped: object = False, alpha: object = None, beta: object = None, phi: object = None
 ) -> Smoothing:
     values = {"alpha": _rates("alpha", alpha), **_trend(beta, damped, phi)}
-    return Smoothing(holt_winters.HOLT_WINTERS, holt_winters.Settings(1, True, False), values)
+    return Smoothing(holt_winters.HOLT_WINTERS, Settings(1, True, False), values)
 
 
 def _holt_winters(
@@ -119,10 +123,11 @@ def _holt_winters(
     if _checks.flag("trend", trend):
         values |= _trend(beta, damped, phi)
     else:
-        for name, value in {"damped": damped or None, "beta": beta, "phi": phi}.items():
+        damped = _checks.flag("damped", damped) or None
+        for name, value in {"damped": damped, "beta": beta, "phi": phi}.items():
             if value is not None:
                 raise ValueError(f"{name} needs a trend, got {name}={value!r} with trend=False")
-    settings = holt_winters.Settings(rows, bool(trend), seasonal == "mul")
+    settings = Settings(rows, bool(trend), seasonal == "mul")
     return Smoothing(holt_winters.HOLT_WINTERS, settings, values, rows)
 
 

@@ -12,7 +12,7 @@ from numba import types
 
 from fastema._data.arrays import Array
 from fastema._jit.compile import Compiled, build, builder, inline, jitable
-from fastema._jit.memory import record_type
+from fastema._jit.memory import WORD, floats_at, record_type
 from fastema._jit.primitives import out_of_line
 from fastema._simd.vectors import at_most, broadcast
 from fastema._simd.views import pull, push
@@ -67,7 +67,13 @@ def _scratch(season: int, lanes: int) -> tuple[Array, int]:
     """`Series.tables`, and the address of `Series.ring`, which lies behind them."""
     space = np.empty((2 + lanes) * season + _LINE)
     tables = space[: 2 * season].reshape(2, season)
-    return tables, (np.int64(tables.ctypes.data) + tables.nbytes + _LINE) & -_LINE
+    return tables, (int(tables.ctypes.data) + tables.nbytes + _LINE) & -_LINE
+
+
+@jitable
+def _part(array: Array, first: int, length: int) -> Array:
+    """A slice with no count of references, for which the threads would contend."""
+    return floats_at(array.ctypes.data + first * WORD, length)
 
 
 @builder(*_MODELS)
@@ -93,7 +99,7 @@ def fitter(model: Model) -> Compiled:
         work, nowhere, found = workspace_for(grid), np.empty(0), np.empty((_COUNT, TRIALS))
         k = next_series(counter, batch, extents, -1)
         while k >= 0:
-            values = x[extents[k, 0] : extents[k, 0] + extents[k, 1]]
+            values = _part(x, extents[k, 0], extents[k, 1])
             series = Series(values, scales[k], inits[k], nowhere, nowhere, tables, ring)
             start = start_of(settings, series)
             problem = _Problem(place, smooth, settings, start, series, given, axes)
@@ -131,8 +137,9 @@ def forecaster(model: Model) -> Compiled:
         one = broadcast(0.0, ONE)
         k = next_series(counter, batch, extents, -1)
         while k >= 0:
-            rows = slice(extents[k, 0], extents[k, 0] + extents[k, 1])
-            series = Series(x[rows], 1.0, inits[k], fitted[rows], ahead[k], tables, ring)
+            first, rows, horizon = extents[k, 0], extents[k, 1], ahead.shape[1]
+            results = _part(fitted, first, rows), _part(ahead, k * horizon, horizon)
+            series = Series(_part(x, first, rows), 1.0, inits[k], *results, tables, ring)
             series.fitted.fill(math.nan)
             series.ahead.fill(math.nan)
             if not math.isnan(parameters[k, 0]):

@@ -13,6 +13,7 @@ from fastema._data.arrays import Array
 from fastema._data.rows import Rows
 from fastema._describe.definitions import Request
 from fastema._engine.execute import compute
+from fastema._jit.compile import Compiled
 from fastema.forecasting._kernels import fitter, forecaster
 from fastema.forecasting._models.base import PARAMETERS, Model
 from fastema.forecasting._panel import Forecasts, Panel
@@ -21,7 +22,8 @@ from fastema.forecasting._tasks import run
 
 Candidate = Callable[[Panel], Forecasts]
 
-_SMOOTHING_COST = 4  # of a row, as `run` counts
+_ROW_COST = 4  # in one pass of a model, as `run` counts
+_UNUSED = {"beta": (0.0,), "gamma": (0.0,), "phi": (1.0,)}  # values that have no effect
 
 
 class Method(Protocol):
@@ -84,16 +86,15 @@ class Average:
     def _member(self, k: int, panel: Panel) -> Forecasts:
         # Averages are written one place on, where each is the next row's forecast.
         buffer, ahead = np.empty(panel.values.size + 1), np.empty((panel.count, panel.horizon))
+        fitted, averages = (part.reshape(panel.values.shape) for part in (buffer[:-1], buffer[1:]))
         if panel.values.size:
             operator, state = self.request.operators()[k], None
             rows = Rows((panel.values,), panel.bounds, None)
-            if self.request.starts is not None:
-                starts = panel.inits.reshape(panel.shape)[:, :1]
-                state = operator.initial_state(rows.keys, rows.series, starts) if rows.keys else None
-            compute(operator, rows, (buffer[1:].reshape(panel.values.shape),), panel.bounds, state)
+            if isinstance(panel.init, np.ndarray):
+                state = operator.initial_state(rows.keys, rows.series, panel.init)
+            compute(operator, rows, (averages,), panel.bounds, state)
             ahead[:] = buffer[panel.extents.sum(1), None]
-        fitted, values = buffer[:-1].reshape(panel.values.shape), np.full(panel.count, self._value(k))
-        return panel.started(Forecasts(fitted, ahead, values[:, None]))
+        return panel.started(Forecasts(fitted, ahead, np.full((panel.count, 1), self._value(k))))
 
 
 @dataclass(frozen=True)
@@ -114,14 +115,12 @@ class Smoothing:
         return self.sweeps or any(math.isnan(values[0]) for values in self.values.values())
 
     def candidates(self) -> list[Candidate]:
-        unused = {"beta": (0.0,), "gamma": (0.0,), "phi": (1.0,)}
-        each = [self.values.get(name) or unused[name] for name in PARAMETERS]
+        each = [self.values.get(name) or _UNUSED[name] for name in PARAMETERS]
         return [partial(self._fitted, given) for given in itertools.product(*each)]
 
     def again(self, panel: Panel, parameters: Array) -> Forecasts:
         fitted, ahead = np.empty(panel.values.shape), np.empty((panel.count, panel.horizon))
-        arguments = *self._arguments(panel), parameters, fitted.ravel(), ahead
-        run(forecaster(self.model), *arguments, cost=_SMOOTHING_COST)
+        self._run(forecaster(self.model), panel, parameters, fitted.ravel(), ahead)
         return panel.started(Forecasts(fitted, ahead, parameters))
 
     def named(self, panel: Panel, parameters: Array) -> dict[str, object]:
@@ -134,11 +133,11 @@ class Smoothing:
         if free:
             axes = tuple(free.index(k) if k in free else 0 for k in range(len(given)))
             grid = grid_of(len(free))
-            arguments = *self._arguments(panel), parameters, panel.scales, given, axes, grid
-            run(fitter(self.model), *arguments, cost=_SMOOTHING_COST * len(grid.points))
+            arguments = parameters, panel.scales, given, axes, grid
+            self._run(fitter(self.model), panel, *arguments, passes=len(grid.points))
         return self.again(panel, parameters)
 
-    def _arguments(self, panel: Panel) -> tuple[object, ...]:
+    def _run(self, kernel: Compiled, panel: Panel, *arguments: object, passes: int = 1) -> None:
         # Scratch space is for a season, and a series that is shorter needs none.
-        season = min(self.season, panel.values.shape[1])
-        return panel.values, panel.extents, panel.inits, self.settings, season
+        shared = panel.inits, self.settings, min(self.season, panel.values.shape[1])
+        run(kernel, panel.values, panel.extents, *shared, *arguments, cost=_ROW_COST * passes)

@@ -28,8 +28,9 @@ class Panel:
 
     def __init__(self, data: Unwrapped, horizon: int, init: Array | float) -> None:
         """`init` is the forecast for each series' first row: one number, or one for each column."""
-        self.data, self.horizon = data, horizon
-        moved = np.moveaxis(data.values, data.axis, -1)
+        self.data, self.horizon, self.init = data, horizon, init
+        others = [k for k in range(data.values.ndim) if k != data.axis]
+        moved = data.values.transpose(*others, data.axis)
         self.row_shape, rows = moved.shape[:-1], moved.shape[-1]
         columns = math.prod(self.row_shape)
         self.order = order_of(data.by, data.times, rows)._replace(times=None)
@@ -47,7 +48,7 @@ class Panel:
         extents[..., 0] = np.arange(columns)[:, None] * rows + self.bounds[:-1]
         extents[..., 1] = self.bounds[1:] - self.bounds[:-1]
         self.extents = extents.reshape(-1, 2)
-        self.inits = np.full(self.shape, np.reshape(init, (-1, 1))).ravel()
+        self.inits = np.full(columns, init).repeat(self.shape[1])
 
     @property
     def keys(self) -> Array | None:
@@ -100,10 +101,12 @@ class Panel:
     def per_series(self, results: Array, last_axis: LastAxis | None = None) -> object:
         """Label a result for each series, or a row of them, as the input's container would."""
         keyed = np.zeros((self.shape[0], len(self.used), *results.shape[1:]), results.dtype)
-        keyed[:, self.used] = results.reshape(*self.shape, *results.shape[1:])
+        keyed[:, self.used] = results.reshape(self.shape + results.shape[1:])
         return self.data.per_series(self._like_input(keyed), last_axis)
 
     def _like_input(self, results: Array) -> Array:
         """From (columns, rows, ...) to the input's axes."""
         unfolded = results.reshape(*self.row_shape, *results.shape[1:])
-        return np.moveaxis(unfolded, len(self.row_shape), self.data.axis)
+        axes = [*range(unfolded.ndim)]
+        axes.insert(self.data.axis, axes.pop(len(self.row_shape)))
+        return unfolded.transpose(axes)

@@ -101,16 +101,15 @@ class Forecast(_Fields):
 
         data = unwrap(x, axis, by, timed=True)
         columns = Columns.of(data).places_in(old.columns) if old.columns else np.empty(0, int)
-        init = _inits_for(columns, old.init)
-        panel = Panel(data, horizon, init)
+        panel = Panel(data, horizon, _init_for(columns, old.init))
         if old.method.chooses:
             forecasts = old.method.again(panel, _parameters_for(panel, columns, old))
         else:
             forecasts = old.method.candidates()[0](panel)
-        return result_of(old.method, panel, forecasts, panel.scores(forecasts.fitted), axis, by, init)
+        return result_of(old.method, panel, forecasts, panel.scores(forecasts.fitted), axis, by)
 
 
-def _inits_for(columns: Array, init: Array | float) -> Array | float:
+def _init_for(columns: Array, init: Array | float) -> Array | float:
     if not isinstance(init, np.ndarray):
         return init
     if ABSENT in columns:
@@ -132,13 +131,7 @@ def _names(by: Column, data: Unwrapped) -> Column:
 
 
 def result_of(
-    method: Method,
-    panel: Panel,
-    forecasts: Forecasts,
-    scores: Array,
-    axis: Axis,
-    by: Column,
-    init: Array | float,
+    method: Method, panel: Panel, forecasts: Forecasts, scores: Array, axis: Axis, by: Column
 ) -> Forecast:
     """Put forecasts and their scores in the input's containers."""
     data, (fitted, ahead, parameters) = panel.data, forecasts
@@ -154,9 +147,14 @@ def result_of(
         panel.per_series(mae),
     )
     result.ahead = panel.per_series(ahead, LastAxis("horizon", tuple(range(1, panel.horizon + 1))))
-    columns = Columns.of(data) if method.chooses or isinstance(init, np.ndarray) else None
-    table = parameters.reshape(*panel.shape, parameters.shape[1])
     result._recipe = Recipe(
-        method, panel.horizon, axis, _names(by, data), init, columns, panel.keys, table
+        method=method,
+        horizon=panel.horizon,
+        axis=axis,
+        by=_names(by, data),
+        init=panel.init,
+        columns=Columns.of(data) if method.chooses or np.ndim(panel.init) else None,
+        keys=panel.keys,
+        parameters=parameters.reshape(*panel.shape, parameters.shape[1]),
     )
     return result

@@ -347,7 +347,7 @@ def test_xarray():
 @pytest.mark.parametrize(
     ("method", "options", "error", "message"),
     [
-        ("hma", {"window": 3}, ValueError, "method must be 'sma', 'wma' or 'ema', got 'hma'"),
+        ("hma", {"window": 3}, ValueError, "method must be 'sma', .* or 'croston', got 'hma'"),
         (fe.sma, {"window": 3}, TypeError, "method must be"),
         ("sma", {"window": 3, "center": True}, ValueError, "center=True looks ahead"),
         ("wma", {"window": 3, "center": True}, ValueError, "center=True looks ahead"),

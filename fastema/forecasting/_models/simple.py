@@ -1,8 +1,4 @@
-"""Simple exponential smoothing: `ema`'s weights, start rules and gaps, for an alpha in each lane.
-
-The mean is carried as its distance from the last value, `keep * error`. The next error is then one
-fused multiply-add away, flat data stays exactly flat, and the level of the data costs no digits.
-"""
+"""Simple exponential smoothing: the weights, start rules and gaps of `ema`, for several alphas."""
 
 import math
 from typing import NamedTuple
@@ -38,6 +34,18 @@ class Start(NamedTuple):
     unscored: float  # values, after which every alpha has a forecast
 
 
+class _Mean(NamedTuple):
+    """The mean, as its distance `keep * error` from the last value.
+
+    The next error is then one fused multiply-add away, flat data stays exactly flat, and the level
+    of the data costs no digits.
+    """
+
+    last: float
+    keep: Vector  # the share that the past kept against that value
+    error: Vector  # of that value's forecast
+
+
 @inline
 def _start(p: Settings, series: Series) -> Start:
     if not p.seeded:
@@ -52,20 +60,20 @@ def _start(p: Settings, series: Series) -> Start:
 @inline
 def _parameters(start: Start, given: tuple[float, ...], point: Parameters) -> Parameters:
     alpha = rate_at(point[0], start.lowest, 1.0)
-    return alpha, alpha, alpha, alpha
+    return alpha, alpha, alpha, alpha  # it has no use for the others
 
 
 @inline
 def _seed(p: Settings, series: Series, alpha: Vector) -> Vector:
     """How many of the first values are averaged evenly."""
-    if p.seeded:
+    if p.seeded:  # rounded half up, as `ema` does
         return floor((1 + 1e-13) / alpha + 0.5)
     return like(alpha, 0.0 if p.adjust or series.init == series.init else 1.0)
 
 
 @inline
 def _weigh(
-    p: Settings, alpha: Vector, weight: Vector, count: float, seed: Vector
+    p: Settings, alpha: Vector, weight: Vector, count: int, seed: Vector
 ) -> tuple[Vector, Vector]:
     """The share that the past keeps against value number `count`, and its weight afterwards."""
     decaying = seed < count
@@ -75,51 +83,63 @@ def _weigh(
 
 
 @inline
-def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -> Errors:
-    alpha = parameters[0]
-    seed, zero = _seed(p, series, alpha), like(alpha, 0.0)
-    needed = at_least(seed, p.min_periods)
-    has_init = series.init == series.init
-    last = series.init * series.scale if has_init else 0.0
-    weight = like(alpha, 1.0 if has_init else 0.0)
-    keep = error = squares = infinities = zero
-    count, scored, row = 0.0, 0, 0
-    while row < end_of(series):
-        value, steady = value_at(series, row), False
-        from_init = has_init and row == 0
-        forecast = last - keep * error + infinities
-        record(series, row, where((needed <= count) | from_init, forecast, math.nan))
-        if value != value:
-            if count > 0 and not p.ignore_na:
-                weight = where(seed <= count, flushed(weight * (1.0 - alpha)), weight)
-        else:
-            counts = count >= start.unscored or from_init
-            if rarely(math.isinf(value)):  # it stays in the mean, unless that has no memory
-                infinities = where(alpha == 1.0, value, infinities + value)
-                missed, value = like(alpha, math.inf), last
-            else:
-                missed, infinities = infinities, where(alpha == 1.0, 0.0, infinities)
-            error = (value - last) + keep * error
-            if counts:
-                squares += (error + missed) * (error + missed)
-                scored += 1
-            last, count, before = value, count + 1, weight
-            keep, weight = _weigh(p, alpha, weight, count, seed)
-            unsettled = (weight != before) | (seed >= count) | (infinities != 0.0)
-            steady = count >= start.unscored and not any_lane(unsettled)
+def _next_error(mean: _Mean, value: float) -> Vector:
+    return (value - mean.last) + mean.keep * mean.error
+
+
+@inline
+def _level(mean: _Mean) -> Vector:
+    return mean.last - mean.keep * mean.error
+
+
+@inline
+def _steady_rows(
+    series: Series, row: int, mean: _Mean, squares: Vector
+) -> tuple[int, _Mean, Vector]:
+    """Take in finite values under a constant `keep`. Return the row reached and the new state."""
+    stop = min(row + FLUSH_EVERY, len(series.values))
+    while row < stop and abs(value_at(series, row)) < math.inf:
+        value = value_at(series, row)
+        record(series, row, _level(mean))
+        mean = _Mean(value, mean.keep, _next_error(mean, value))
+        squares += mean.error * mean.error
         row += 1
-        error = flushed(error)
+    return row, mean, squares
+
+
+@inline
+def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -> Errors:
+    alpha, has_init = parameters[0], series.init == series.init
+    seed, zero = _seed(p, series, alpha), like(alpha, 0.0)
+    mean = _Mean(series.init * series.scale if has_init else 0.0, zero, zero)
+    weight = like(alpha, 1.0 if has_init else 0.0)
+    squares = inf_sum = zero  # infinities are kept apart, so that the mean stays finite
+    row = count = scored = 0
+    while row < end_of(series):
+        value, from_init = value_at(series, row), has_init and row == 0
+        shown = (at_least(seed, p.min_periods) <= count) | from_init
+        record(series, row, where(shown, _level(mean) + inf_sum, math.nan))
+        row += 1
+        if value != value:
+            if count and not p.ignore_na:
+                weight = where(seed <= count, flushed(weight * (1.0 - alpha)), weight)
+            continue
+
+        finite, infinite = (mean.last, value) if rarely(math.isinf(value)) else (value, 0.0)
+        error = _next_error(mean, finite)
+        if count >= start.unscored or from_init:
+            missed = error + (infinite - inf_sum)
+            squares, scored = squares + missed * missed, scored + 1
+        inf_sum = where(alpha == 1.0, infinite, inf_sum + infinite)
+        count, before = count + 1, weight
+        keep, weight = _weigh(p, alpha, weight, count, seed)
+        mean = _Mean(finite, keep, flushed(error))
 
         # Once the weight is at its fixed point, `keep` is constant until the next gap.
-        stop = min(row + FLUSH_EVERY, len(series.values)) if steady else row
-        while row < stop:
-            value = value_at(series, row)
-            if not abs(value) < math.inf:
-                break
-            record(series, row, last - keep * error)
-            error = (value - last) + keep * error
-            squares += error * error
-            last, count, scored, row = value, count + 1, scored + 1, row + 1
+        unsteady = (weight != before) | (seed >= count) | (inf_sum != 0.0)
+        if count >= start.unscored and not any_lane(unsteady):
+            reached, mean, squares = _steady_rows(series, row, mean, squares)
+            count, scored, row = count + (reached - row), scored + (reached - row), reached
     return squares, scored
 
 
