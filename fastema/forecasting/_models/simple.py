@@ -72,14 +72,21 @@ def _seed(p: Settings, series: Series, alpha: Vector) -> Vector:
 
 
 @inline
+def _share(old: Vector, new: Vector | float) -> tuple[Vector, Vector]:
+    """The share of the old weight, and the total."""
+    total = old + new
+    return old / total, total
+
+
+@inline
 def _weigh(
     p: Settings, alpha: Vector, weight: Vector, count: int, seed: Vector
 ) -> tuple[Vector, Vector]:
     """The share that the past keeps against value number `count`, and its weight afterwards."""
     decaying = seed < count
     old = where(decaying, weight * (1.0 - alpha), weight)
-    total = old + where(decaying & (not p.adjust), alpha, 1.0)
-    return old / total, where((seed <= count) & (not p.adjust), 1.0, total)
+    keep, total = _share(old, where(decaying & (not p.adjust), alpha, 1.0))
+    return keep, where((seed <= count) & (not p.adjust), 1.0, total)
 
 
 @inline
@@ -93,18 +100,26 @@ def _level(mean: _Mean) -> Vector:
 
 
 @inline
-def _steady_rows(
-    series: Series, row: int, mean: _Mean, squares: Vector
-) -> tuple[int, _Mean, Vector]:
-    """Take in finite values under a constant `keep`. Return the row reached and the new state."""
+def _fast_loop(
+    series: Series, row: int, alpha: Vector, growing: bool, state: tuple[_Mean, Vector, Vector]
+) -> tuple[int, tuple[_Mean, Vector, Vector]]:
+    """Take in finite values after the start. Return the row reached and the new state.
+
+    Under `adjust` the weight is `growing`, and the loop ends when that reaches its fixed point.
+    Otherwise `keep` is constant, and needs no division.
+    """
+    mean, weight, squares = state
     stop = min(row + FLUSH_EVERY, len(series.values))
     while row < stop and abs(value_at(series, row)) < math.inf:
-        value = value_at(series, row)
+        value, keep = value_at(series, row), mean.keep
         record(series, row, _level(mean))
-        mean = _Mean(value, mean.keep, _next_error(mean, value))
+        if growing:
+            keep, total = _share(weight * (1.0 - alpha), 1.0)
+            stop, weight = stop if any_lane(total != weight) else row, total
+        mean = _Mean(value, keep, _next_error(mean, value))
         squares += mean.error * mean.error
         row += 1
-    return row, mean, squares
+    return row, (mean, weight, squares)
 
 
 @inline
@@ -135,10 +150,14 @@ def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -
         keep, weight = _weigh(p, alpha, weight, count, seed)
         mean = _Mean(finite, keep, flushed(error))
 
-        # Once the weight is at its fixed point, `keep` is constant until the next gap.
-        unsteady = (weight != before) | (seed >= count) | (inf_sum != 0.0)
-        if count >= start.unscored and not any_lane(unsteady):
-            reached, mean, squares = _steady_rows(series, row, mean, squares)
+        moved = any_lane(weight != before)
+        usual = count >= start.unscored and not any_lane((seed >= count) | (inf_sum != 0.0))
+        if usual and (p.adjust or not moved):
+            state = mean, weight, squares
+            if moved:  # with a constant flag, each call gets a loop of its own
+                reached, (mean, weight, squares) = _fast_loop(series, row, alpha, True, state)
+            else:
+                reached, (mean, weight, squares) = _fast_loop(series, row, alpha, False, state)
             count, scored, row = count + (reached - row), scored + (reached - row), reached
     return squares, scored
 
