@@ -33,6 +33,7 @@ bench: $(VENV)/.test
 
 # Every row beside the peers, written to docs/performance.md; or only some: make compare ROWS=float32
 compare: $(VENV)/.compare
+	$(MAKE) VENV=.venv-statsforecast .venv-statsforecast/.statsforecast
 	$(BIN)/python -m benchmarks.compare '$(value ROWS)' $(ARGS)
 
 # Random calls beside the peers, written to docs/performance.md; or only some: make survey ARGS=averages

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import fastema as fe
 
 from .hard import Table
+from .suite import apart
 from .suite.cases import HEADLINE, Case
 from .suite.startup import COLD_TARGET, WARM_TARGET
 
@@ -108,7 +109,10 @@ def _machine(rows: list[Row]) -> str:
     from cpuinfo import get_cpu_info
 
     used = {name.split()[0] for row in rows for name in row.peers} - {"Python"} | {"Numba", "NumPy"}
-    versions = ", ".join(f"{name} {version(name)}" for name in sorted(used, key=str.lower))
+    versions = ", ".join(
+        f"{name} {apart.version() if name == 'statsforecast' else version(name)}"
+        for name in sorted(used, key=str.lower)
+    )
     cpu = get_cpu_info()
     vectors = next((f" with {f.upper()}" for f in ("avx512f", "avx2") if f in cpu["flags"]), "")
     return (

@@ -156,7 +156,11 @@ _add("Training", "shadows, torch float32", 1, training.torch_shadows, "float32")
 _add("Training", "shadows, torch bfloat16", 3, training.torch_shadows, "bfloat16")
 _add("Training", "momentum_step", 2.5, training.momentum)
 
-_add("Forecasts", "forecast, fit 1,000 series of 200", 50, forecasts.forecast)
+for name, target, work in (
+    ("forecast, fit 1,000 series of 200", 5, forecasts.forecast),
+    ("Holt-Winters, fit 1,000 series of 350", 100, forecasts.holt_winters),
+):
+    _add("Forecasts", name, target, work, rival="statsforecast")
 
 for average in "rma", "dema", "tema", "t3", "trima", "hma", "zlema", "alma", "kama", "vwma":
     _add("Charts", average, 2, w.chart, average)
@@ -224,6 +228,7 @@ GATED = (
     "sma, one row of 3,000 series, window 200",
     "shadows, NumPy float32",
     "forecast, fit 1,000 series of 200",
+    "Holt-Winters, fit 1,000 series of 350",
     "tema",
     "kama",
     "kama, 2,500 x 2,000, missing at both ends",

@@ -53,15 +53,19 @@ def agreeing(work: Work) -> Iterator[tuple[str, Call]]:
 
 
 def seconds(call: Call) -> float:
-    """Time a call that has been made before, once the caches and the cores have settled."""
+    """Time a call that has been made before, once the caches and the cores have settled.
+
+    If it does only a `share` of the work, this is the time for the whole.
+    """
+    share = getattr(call, "share", 1)
     start, count = time.perf_counter(), 0
     while (spent := time.perf_counter() - start) < _SETTLE:
         call()
         count += 1
     if count == 1 and spent > _SLOW:
-        return spent
+        return spent / share
     number = math.ceil(count * _SAMPLE / spent)
-    return timeit.timeit(call, number=number) / number
+    return timeit.timeit(call, number=number) / number / share
 
 
 def in_turn(calls: dict[str, Call]) -> dict[str, np.ndarray]:

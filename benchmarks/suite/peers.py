@@ -31,6 +31,7 @@ LIBRARIES = {  # the name on PyPI: the module to import
     "SciPy": "scipy",
     "Dask": "dask",
     "statsmodels": "statsmodels.api",
+    "statsforecast": f"{__package__}.apart",
     "torch": "torch",
 }
 _DIRECT = 1000  # the most taps that are worth trying without an FFT

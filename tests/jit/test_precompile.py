@@ -25,7 +25,8 @@ with event.install_recorder("numba:run_pass") as passes:
         for rows in x[:99], x[:99].reshape(-1, 3):
             stream = getattr(fe.stream, name.upper())(**dict.fromkeys(leading, 4), **own)
             stream.update(rows, **dict.fromkeys(definition.inputs[1:], rows))
-    fe.forecast(x[:99], "ema")
+    for method, options in ("ema", {}), ("holt", {}), ("croston", {"alpha": None}):
+        fe.forecast(x[:99], method, **options).apply(x[:999])
     average = fe.ExponentialMovingAverage(0.9)
     for _ in range(2):
         average.apply([x.astype("f2"), x])
