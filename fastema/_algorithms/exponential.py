@@ -16,6 +16,7 @@ from fastema._algorithms.decay import (
 )
 from fastema._describe.stages import Block, Steady
 from fastema._jit.compile import inline
+from fastema._jit.primitives import out_of_line, rarely
 from fastema._simd.scans import (
     affine_scan,
     backward_fill,
@@ -39,6 +40,7 @@ from fastema._simd.vectors import (
 )
 from fastema._simd.views import (
     Vectors,
+    View,
     filled,
     height,
     load,
@@ -139,6 +141,24 @@ def steady(p: Decay, state: Vectors, values: Vectors) -> Steady:
 
 
 @inline
+def _steady_loop(
+    alpha: float, decay: float, mean: Vector, x: View, out: View, row: int, stop: int
+) -> tuple[int, Vector]:
+    """The usual case, while values are finite. Return the row reached and the mean."""
+    out_of_line()
+    while row + height(x) <= stop:
+        prefetch(x, row)
+        values = load_inside(x, row)
+        if rarely(not all_finite(values)):
+            break
+        results, mean = affine_scan(decay, alpha * values, mean)
+        prefetch(out, row)
+        store(out, row, results)
+        row += height(x)
+    return row, mean
+
+
+@inline
 def _fast_loop(
     p: Decay, state: State, block: Block, row: int, stop: int, modes: tuple[bool, bool, bool]
 ) -> tuple[int, State]:
@@ -193,9 +213,10 @@ def _try_fast_loop(
 
     steady = not (timed and p.adjust) and not any_lane(used(x) & ~_is_settled(p, weight))
     flat = any_lane(used(x) & (first(values) == previous))
-    if steady and not flat:  # the usual case gets a loop of its own
-        stop = min(row + _STEADY_RUN * height(x), block.stop)
-        return _fast_loop(p, state, block, row, stop, (timed, True, False))
+    if steady and not (timed or flat or any_lane(inf_sum != 0)):
+        start, stop = row, min(row + _STEADY_RUN * height(x), block.stop)
+        row, mean = _steady_loop(p.alpha, p.decay, state.mean, x, block.outputs[0], row, stop)
+        return row, State(mean, weight, mean if row > start else previous, count, inf_sum)
     if steady or p.adjust:
         return _fast_loop(p, state, block, row, stop, (timed, steady, flat))
     return row, state

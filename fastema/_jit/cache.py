@@ -22,6 +22,7 @@ from numba.core import serialize
 from numba.core.base import BaseContext
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import AppDirs
 
 _CHECKSUM_BYTES = 32
@@ -83,7 +84,9 @@ class Entry(NullCache):
         return hashlib.sha256(self._name.encode() + payload).digest()
 
     def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
-        context.refresh()
+        # Machine code needs only the runtime. Numba's own cache loads all that the compiler knows,
+        # SciPy included, which takes as long as importing it.
+        rtsys.initialize(context)
         for folder in _folders():
             with contextlib.suppress(OSError):
                 data = (folder / self._name).read_bytes()

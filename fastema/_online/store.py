@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastema._data.arrays import FLOAT64, Array, allocate
+from fastema._data.arrays import FLOAT64, PLACED, Array, allocate
 from fastema._data.rows import Rows, bounds_of
 from fastema._data.times import Clock, Times
 from fastema._describe.operators import Operator
@@ -100,7 +100,7 @@ class Store:
 
     def extend(self, x: Array, token: object) -> Array | None:
         """The results of dense float64 rows with no keys or times, if the gate is open."""
-        out = allocate(x.size, FLOAT64, x)
+        out = np.empty(x.size) if x.size < PLACED else allocate(x.size, FLOAT64, x)
         return out if self._do.extend(self._address, (None, None, x, out), len(x), token) else None
 
     def late_rows(self, slots: Array, ticks: Array) -> Array:

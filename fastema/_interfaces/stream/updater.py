@@ -82,7 +82,7 @@ class Updater:
         bound.apply_defaults()
         given = bound.arguments
         self._columns = {k: given.pop(k, None) for k in ("by", "times", *definition.inputs[1:])}
-        self._skips_late = bool(_LATE.check("late", given["late"]))
+        _LATE.check("late", given["late"])
         self._axis, self._late = given.pop("axis"), given.pop("late")
         self._arguments = copy.deepcopy(given)
         try:
@@ -184,6 +184,12 @@ class Updater:
             if (value := push(x, times, by, before)) is not None:
                 self._value = value
                 return value
+            if (
+                type(x) is np.ndarray
+                and times is by is None
+                and (out := self._extended(x, before)) is not None
+            ):
+                return out
             turn = _Turn()
             return self._update(turn, x, times, by, {}, before)
         except BaseException:
@@ -210,8 +216,9 @@ class Updater:
         further: dict[str, object],
         token: object,
     ) -> object:
-        if (value := self._by_shortcut(x, times, by, further, token)) is not None:
-            return value
+        if results := self._one_row(self._shortcuts.push_prepared, x, times, by, further, token):
+            self._value = results[0] if self._is_simple else self._result(results)
+            return results[0] if self._is_simple else self._result(results)
         turn.is_locked = True
         return self._by_lock(turn, x, {"times": times, "by": by, **further})
 
@@ -252,20 +259,12 @@ class Updater:
         key = by.item() if isinstance(by, np.integer | np.str_) else by
         return push((x, *map(further.get, names)), tick, key, token)  # type: ignore[return-value]
 
-    def _by_shortcut(
-        self, x: object, times: object, by: object, further: dict[str, object], token: object
-    ) -> object:
-        """The result of an update that needs no lock, or None."""
-        if type(x) is not np.ndarray:
-            results = self._one_row(self._shortcuts.push_prepared, x, times, by, further, token)
-            if results is None:
-                return None
-            self._value = results[0] if self._is_simple else self._result(results)
-            return results[0] if self._is_simple else self._result(results)
+    def _extended(self, x: Array, token: object) -> Array | None:
+        """The results of rows with no keys or times, if they need no lock."""
         past, flags = self._past, x.flags
         if not (past and x.size and x.ndim and x.dtype is FLOAT64 and x.shape[1:] == past.shape):
             return None
-        if further or not (times is by is None and flags.c_contiguous and flags.aligned):
+        if not (flags.c_contiguous and flags.aligned):
             return None
         if (out := self._shortcuts.extend(x, token)) is None:
             return None
@@ -349,7 +348,7 @@ class Updater:
         check_lengths(None if slots is None else (slots,), None, rows)  # type: ignore[arg-type]
 
         matrices = [as_matrix(array, axis)[:, order] for array in inputs]
-        results, late = advance(past, matrices, slots, times, self._skips_late, turn.logs)
+        results, late = advance(past, matrices, slots, times, self._late == "skip", turn.logs)
         results = [result.astype(dtype, copy=False) for result in results]
         last = [result[-1].reshape(past.shape) for result in results]
         if not isinstance(order, slice):
