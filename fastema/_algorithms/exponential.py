@@ -35,6 +35,7 @@ from fastema._simd.vectors import (
     any_missing,
     at_least,
     at_most,
+    everywhere,
     is_finite,
     where,
 )
@@ -124,6 +125,11 @@ def _step(
 
 
 @inline
+def _flushed(state: State) -> State:
+    return State(where(abs(state.mean) < SMALLEST_NORMAL, 0.0, state.mean), *state[1:])
+
+
+@inline
 def _is_settled(p: Decay, weight: Vector) -> Mask:
     level, slack = settled_weight(p)
     return abs(weight - level) <= slack
@@ -205,8 +211,8 @@ def _try_fast_loop(
     p: Decay, state: State, block: Block, row: int, stop: int, timed: bool
 ) -> tuple[int, State]:
     """Take in any rows on which `_step` comes down to `_fast_loop`, which is far quicker."""
-    (x,), (mean, weight, previous, count, inf_sum) = block.inputs, state
-    state = State(where(abs(mean) < SMALLEST_NORMAL, 0.0, mean), weight, previous, count, inf_sum)
+    (x,), state = block.inputs, _flushed(state)
+    mean, weight, previous, count, inf_sum = state
     values = load(x, row)
     if p.decay < _SLIGHT or any_lane(used(x) & ~((count >= p.min_periods) & is_finite(values))):
         return row, state
@@ -215,7 +221,7 @@ def _try_fast_loop(
     flat = any_lane(used(x) & (first(values) == previous))
     if steady and not (timed or flat or any_lane(inf_sum != 0)):
         start, stop = row, min(row + _STEADY_RUN * height(x), block.stop)
-        row, mean = _steady_loop(p.alpha, p.decay, state.mean, x, block.outputs[0], row, stop)
+        row, mean = _steady_loop(p.alpha, p.decay, mean, x, block.outputs[0], row, stop)
         return row, State(mean, weight, mean if row > start else previous, count, inf_sum)
     if steady or p.adjust:
         return _fast_loop(p, state, block, row, stop, (timed, steady, flat))
@@ -318,6 +324,22 @@ def over_rows(p: Decay, state: State, block: Block) -> State:
             row, state = _step_over_gaps(p, state, block, row, stop, False)
         elif row == start:
             row, state = _step_over_gaps(p, state, block, row, stop, True)
+    return _capped(p, state)
+
+
+@inline
+def one_row(p: Decay, state: State, block: Block) -> State:
+    """`over_rows` for a stream's row, which has no use for loops."""
+    (x,), (out,) = block.inputs, block.outputs
+    values = load(x, block.start)
+    (results,), fields, usual = steady(p, state[:], (values,))
+    if all_finite(values) and not any_lane(used(x) & ~usual):
+        state = State(*fields)
+    else:
+        results, state = _step(
+            p, _flushed(state), values, everywhere(values), p.decay, p.alpha, False
+        )
+    store(out, block.start, results)
     return _capped(p, state)
 
 

@@ -139,6 +139,8 @@ class Stage(Generic[S]):
     # the three equal.
     online: Callable[[S, int, Block], None] | None = None
 
+    one_row: Callable[..., object] | None = None  # for a stream: a shorter `kernel`, with a state
+
     # For fusion with its neighbours: `steady(p, state, values) -> Steady`, the step on a vector
     # with no missing input. Where it is right, it must stay so while its state stays finite.
     steady: Callable[[S, Vectors, Vectors], Steady] | None = None

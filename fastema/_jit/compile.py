@@ -16,6 +16,7 @@ from numba.core import compiler
 from numba.core.base import BaseContext
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.extending import lower_builtin
@@ -67,7 +68,23 @@ class _HelperLibrary(JITCodeLibrary):
         self._finalized = True
 
 
-def _helper(function: F, **options: bool) -> F:
+class _HelperCompiler(compiler.Compiler):
+    """Numba's, less the passes for closures and array expressions: a tenth of its time."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        (pipeline,) = super().define_pipelines()
+        needless = (
+            "inline_closure_likes",
+            "inline_inlinables",
+            "inline_overloads",
+            "nopython_rewrites",
+        )
+        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in needless]
+        pipeline.finalize()
+        return [pipeline]
+
+
+def _helper(function: F, kind: type[compiler.Compiler], **options: bool) -> F:
     @functools.cache
     def compiled(*arguments: types.Type) -> compiler.CompileResult:
         flags = compiler.Flags()
@@ -75,7 +92,7 @@ def _helper(function: F, **options: bool) -> F:
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         contexts = cpu_target.typing_context, cpu_target.target_context
         library = _HelperLibrary(contexts[1].codegen(), function.__name__)
-        return compiler.compile_internal(*contexts, library, function, arguments, None, flags, {})
+        return kind(*contexts, library, arguments, None, flags, {}).compile_extra(function)
 
     def lower(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
@@ -90,12 +107,12 @@ def _helper(function: F, **options: bool) -> F:
 
 def inline(function: F) -> F:
     """Make `function` callable from kernels, by position and at no cost. It may not allocate."""
-    return _helper(function, forceinline=True, _nrt=False)
+    return _helper(function, _HelperCompiler, forceinline=True, _nrt=False)
 
 
 def jitable(function: F) -> F:
     """`inline`, for a function that may make new arrays."""
-    return _helper(function, forceinline=True, _nrt=True)
+    return _helper(function, compiler.Compiler, forceinline=True, _nrt=True)
 
 
 def renamed(function: F, name: str) -> F:

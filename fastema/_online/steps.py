@@ -51,7 +51,8 @@ def _entry(stage: Stage, across: bool) -> Callable[[int, int, int, int], None]:
     ring, dense = ViewType(types.float64, direction, RING), view_type(FLOAT64, direction)
     times_at, inputs_at, outputs_at = (_viewer(ring, n) for n in (1, stage.inputs, stage.outputs))
     settings, state, lanes = record_type(stage.settings or float), stage.state, direction.lanes
-    kernel, online, to_outputs = stage.kernel, stage.online, (1 + stage.inputs) * PLACE_BYTES
+    kernel, online = stage.one_row or stage.kernel, stage.online
+    to_outputs = (1 + stage.inputs) * PLACE_BYTES
 
     @inline
     def arguments(code: int, address: int, record: int, row: int) -> tuple[object, int, Block]:

@@ -43,6 +43,7 @@ smooth = stage(
     forgets=lambda p: FORGOTTEN / p.alpha + p.min_periods,
     wish=lambda p: Wish.ANY if exponential.fades_evenly(p) else Wish.ACROSS_ON_GAPS,
     steady=exponential.steady,
+    one_row=exponential.one_row,
     reduction=running_mean.REDUCTION,
     memory_bound=True,
 )(exponential.over_rows)
