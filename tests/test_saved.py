@@ -41,6 +41,36 @@ def test_shadows(case):
 
 
 @pytest.mark.parametrize(
+    "saved_under", ["plain", "compiled", "parallel", "checkpointed", "in parts", "all"]
+)
+def test_shadows_of_torch_modules(saved_under):
+    """They have the wrappers' names, and a shadow of a buffer that is not persistent."""
+    torch = pytest.importorskip("torch")
+    from training.networks import WRAPPERS, Net, fill
+
+    case = cases("shadows_of_modules_format_1.pickle")[saved_under]
+    for wrap in WRAPPERS.values():
+        model = Net()
+        wrapped = wrap(model)
+        fresh, started = (fe.ExponentialMovingAverage(0.9, **case["options"]) for _ in range(2))
+        started.apply(wrapped)
+        for average in fresh, started:
+            average.load_state_dict(case["state"])
+        for average in (
+            fresh,
+            started,
+            pickle.loads(case["pickle"]),
+            pickle.loads(pickle.dumps(fresh)),
+        ):
+            torch.testing.assert_close(average.averages(wrapped), case["before"], rtol=0, atol=0)
+            assert average.average("block.0.bias").float().equal(case["before"]["block.0.bias"])
+            for step in range(3, 6):
+                fill(model, step)
+                average.apply(wrapped)
+            torch.testing.assert_close(average.averages(), case["after"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
     "case", json.loads((Path(__file__).parent / "saved/stream_format_1.json").read_text())
 )
 def test_streams_through_json(case):

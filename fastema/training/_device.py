@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from fastema.training._kernels import BLEND, NESTEROV
+from fastema.training._memory import local
 
 _BATCH = 1 << 24  # elements of temporary tensors at a time
 
@@ -18,11 +19,15 @@ def update(rule: int, columns: Sequence[Tensors], decay: float, gain: float) -> 
     """Apply a rule to columns that each have one dtype."""
     with torch.inference_mode():
         if rule != BLEND:
-            velocity, x, gradient = columns
+            velocity, x, gradient = (list(map(local, column)) for column in columns)
             _momentum(velocity, x, gradient, decay, gain, rule == NESTEROV)
             return
         for trained, blend in (True, torch._foreach_lerp_), (False, _lerp_with_infinities):
-            pairs = [(s, v) for s, v in zip(*columns, strict=True) if v.requires_grad == trained]
+            pairs = [
+                (shadow, local(variable))
+                for shadow, variable in zip(*columns, strict=True)
+                if variable.requires_grad == trained
+            ]
             for shadows, variables in _batches(pairs):
                 blend(shadows, _cast(variables, shadows), gain)
 

@@ -14,7 +14,7 @@ from numba import types
 
 from fastema._data.arrays import Array
 from fastema._jit.compile import build, builder, inline
-from fastema._jit.memory import ADDRESS, claim
+from fastema._jit.memory import ADDRESS, ADDRESSES, claim, set_word, word
 from fastema._jit.primitives import Emitter, primitive
 
 CHUNK = 1 << 16
@@ -34,7 +34,7 @@ def _pointer(e: Emitter, element: ir.Type, address: ir.Value, offset: ir.Value) 
 
 
 @primitive(lambda dtype, *_: dtype.dtype)
-def _read(e: Emitter, dtype: type[N], address: int | np.intp, offset: int) -> N:
+def _read(e: Emitter, dtype: type[N], address: int, offset: int) -> N:
     return e.ir.load(_pointer(e, e.context.get_value_type(e.result), address, offset), align=1)
 
 
@@ -195,36 +195,15 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
     return build(update, ADDRESS, *tables, types.float64, types.float64, variant=(rule, kinds)).call
 
 
-# Offsets in the PyArrayObject of NumPy's C interface, which every compiled extension relies on.
-_WORD = np.dtype(np.intp).itemsize
-_DATA, _NDIM, _SHAPE, _STRIDES, _, _, _FLAGS = (object.__basicsize__ + _WORD * k for k in range(7))
-_WRITEABLE = 0x400
-
-
 @builder()
-def header_reader() -> Callable[..., int]:
-    """Return a kernel that reads NumPy arrays' headers, many times as fast as Python can.
+def address_reader() -> Callable[..., int]:
+    """Return `read(arrays, out, count)`, which lists the addresses of a tuple of NumPy arrays.
 
-    It replaces each `id` with that array's address, and lists in `words` whether each is writeable,
-    its rank, and a length and a stride for each axis. It returns how many words that needs; if they
-    do not fit, it has changed nothing.
+    Python takes a microsecond for each.
     """
 
-    def read_headers(ids: Array, words: Array) -> int:
-        count = 0
-        for array in ids:
-            count += 2 + 2 * int(_read(np.intc, array, _NDIM))
-        if count > len(words):
-            return count
-        at = 0
-        for i, array in enumerate(ids):
-            ids[i], ndim = _read(np.intp, array, _DATA), _read(np.intc, array, _NDIM)
-            words[at], words[at + 1] = _read(np.intc, array, _FLAGS) & _WRITEABLE, ndim
-            for axis in range(ndim):
-                at += 2
-                words[at] = _read(np.intp, _read(np.intp, array, _SHAPE), axis * _WORD)
-                words[at + 1] = _read(np.intp, _read(np.intp, array, _STRIDES), axis * _WORD)
-            at += 2
-        return count
+    def read_addresses(arrays: int, out: int, count: int) -> None:
+        for i in range(count):
+            set_word(out, i, word(arrays, i))
 
-    return build(read_headers, types.int64[::1], types.int64[::1], nogil=False).call
+    return build(read_addresses, ADDRESSES, ADDRESS, types.int64, nogil=False).call

@@ -1,89 +1,149 @@
-"""NumPy arrays and torch tensors, seen alike. torch is imported only once a tensor turns up."""
+"""What NumPy arrays and torch tensors are like in memory, seen alike."""
 
 import functools
-import itertools
 import math
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
-from fastema.training._kernels import header_reader
+from fastema.training._kernels import address_reader
 
 if TYPE_CHECKING:
     import torch
+    from torch.distributed.tensor import DeviceMesh, DTensor, Placement
 
 Array: TypeAlias = "np.ndarray | torch.Tensor"
 Device: TypeAlias = "str | torch.device"
 Dtype: TypeAlias = "str | type | np.dtype | torch.dtype"
-# The device (or for NumPy, whether it is writeable), dtype, shape, strides and `is_neg`.
-Form: TypeAlias = tuple[
-    "bool | torch.device", "torch.dtype", tuple[int, ...], tuple[int, ...], bool
-]
-Forms = tuple[Form, ...]
+Shape = tuple[int, ...]
 
-_dtype = operator.attrgetter("dtype")
+_WRITEABLE = 0x400  # `flags.writeable` itself warns for the results of `np.broadcast_arrays`
+_device, _dtype, _shape, _strides = map(
+    operator.attrgetter, ("device", "dtype", "shape", "strides")
+)
 
 
-def is_torch(value: object, name: str = "Tensor") -> TypeGuard["torch.Tensor"]:
-    """Tell whether `value` is an instance of torch's class of that name."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, operator.attrgetter(name)(torch))
+def torch_class(name: str, module: str = "") -> type | tuple[()]:
+    """Return a class of `torch<module>` for `isinstance`. Before its import, nothing is one."""
+    return getattr(sys.modules.get(f"torch{module}"), name, ())
+
+
+def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
+    return isinstance(value, torch_class("Tensor"))
+
+
+def is_sharded(value: object) -> TypeGuard["DTensor"]:
+    return isinstance(value, torch_class("DTensor", ".distributed.tensor"))
+
+
+def local(array: Array) -> Array:
+    """Return this rank's shard of a sharded tensor, and any other array as it is."""
+    return array._local_tensor if is_sharded(array) else array
+
+
+class Sharding(NamedTuple):
+    """How a `DTensor` is spread over the ranks."""
+
+    mesh: "DeviceMesh"
+    placements: tuple["Placement", ...]
+    shape: Shape  # of the whole
+
+
+class Forms(NamedTuple):
+    """All about some arrays but their addresses and values, in columns that are quick to read."""
+
+    places: tuple["torch.device | bool", ...]  # the device, or for NumPy whether it is writeable
+    dtypes: tuple["torch.dtype | np.dtype", ...]
+    shapes: tuple[Shape, ...]
+    strides: tuple[Shape, ...]
+    negated: tuple[bool, ...]
+    shardings: tuple[Sharding | None, ...]
+
+    def layout(self, i: int) -> "Layout":
+        return _layout(*(column[i] for column in self))
 
 
 def survey(arrays: Sequence[Array], kinds: set[type] | None = None) -> tuple[Forms, np.ndarray]:
-    """Return the arrays' forms, keys that are cheap to make and compare, and their addresses.
-
-    `kinds` is the set of their classes.
-    """
-    numpy = {issubclass(kind, np.ndarray) for kind in kinds or set(map(type, arrays))}
-    if numpy == {False}:
-        tensors = cast("Sequence[torch.Tensor]", arrays)
-        listed = [(t.device, t.dtype, t.shape, t.stride(), t.is_neg()) for t in tensors]
-        return tuple(listed), pointers(arrays)
+    """Return the arrays' forms and addresses. `kinds` is the set of their classes."""
+    kinds = kinds or set(map(type, arrays))
+    numpy = {issubclass(kind, np.ndarray) for kind in kinds}
     if numpy == {True}:
-        addresses = np.fromiter(map(id, arrays), np.int64, len(arrays))
-        words = np.empty(10 * len(arrays), np.int64)  # enough for four axes each
-        while (count := header_reader()(addresses, words)) > len(words):
-            words = np.empty(count, np.int64)
-        return _numpy_forms(words[:count].tobytes(), tuple(map(_dtype, arrays))), addresses
-    forms, parts = zip(*(survey([array]) for array in arrays), strict=True)
-    return tuple(form for (form,) in forms), np.concatenate(parts)
+        return _survey_numpy(cast("Sequence[np.ndarray]", arrays))
+    if numpy == {False}:
+        return _survey_tensors(arrays, kinds)
+    forms, addresses = zip(*(survey([array]) for array in arrays), strict=True)
+    return Forms._make(sum(column, ()) for column in zip(*forms, strict=True)), np.hstack(addresses)
+
+
+def _survey_numpy(arrays: Sequence[np.ndarray]) -> tuple[Forms, np.ndarray]:
+    count = len(arrays)
+    addresses = np.empty(count, np.int64)
+    address_reader()(tuple(arrays), addresses, count)
+    writeable = tuple([array.flags.num & _WRITEABLE != 0 for array in arrays])
+    dtypes, shapes, strides = (tuple(map(read, arrays)) for read in (_dtype, _shape, _strides))
+    return Forms(writeable, dtypes, shapes, strides, (False,) * count, (None,) * count), addresses
+
+
+def _survey_tensors(
+    tensors: Sequence["torch.Tensor"], kinds: set[type]
+) -> tuple[Forms, np.ndarray]:
+    import torch
+
+    shardings: tuple[Sharding | None, ...] = (None,) * len(tensors)
+    if torch_class("DTensor", ".distributed.tensor") in kinds:
+        shardings = tuple(
+            Sharding(t.device_mesh, t.placements, tuple(t.shape)) if is_sharded(t) else None
+            for t in tensors
+        )
+        tensors = list(map(local, tensors))
+    readers = _device, _dtype, _shape, torch.Tensor.stride, torch.Tensor.is_neg
+    columns = [tuple(map(read, tensors)) for read in readers]
+    return Forms._make([*columns, shardings]), pointers(tensors)
 
 
 def pointers(tensors: Sequence[Array]) -> np.ndarray:
-    """Return the addresses of tensors."""
+    """Return the addresses of tensors that are not sharded."""
     return np.fromiter(map(sys.modules["torch"].Tensor.data_ptr, tensors), np.int64, len(tensors))
 
 
-@functools.lru_cache(maxsize=256)
-def _numpy_forms(headers: bytes, dtypes: tuple[np.dtype, ...]) -> Forms:
-    words, forms = iter(memoryview(headers).cast("q")), []
-    for dtype, writeable, ndim in zip(dtypes, words, words, strict=True):
-        axes = tuple(itertools.islice(words, 2 * ndim))
-        forms.append((bool(writeable), dtype, axes[::2], axes[1::2], False))
-    return tuple(forms)
+def are_unchanged(tensors: Sequence[Array], forms: Forms, addresses: np.ndarray) -> bool:
+    """Tell whether the very tensors that gave this survey, none of them sharded, still would.
+
+    It takes half as long as a survey: a tensor that has kept its address has kept its device.
+    """
+    return (
+        pointers(tensors).tobytes() == addresses.tobytes()
+        and tuple(map(_dtype, tensors)) == forms.dtypes
+        and tuple(map(_shape, tensors)) == forms.shapes
+        and tuple(map(sys.modules["torch"].Tensor.stride, tensors)) == forms.strides
+    )
 
 
 class Layout(NamedTuple):
-    """A form, spelled out. Strides are in bytes."""
+    """One array's form, spelled out. Strides are in bytes. Of a sharded one, it is the shard's."""
 
     tensor: bool
     device: str
     dtype: str
     holds: str  # "floats", "integers" (booleans too), or "" for anything else
     itemsize: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    writable: bool
+    shape: Shape
+    strides: Shape
+    writable: bool  # element by element: it is not read-only, and no two of them share memory
     negated: bool  # as `z.conj().imag` is: its memory holds the opposite values
+    sharding: Sharding | None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def whole_shape(self) -> Shape:
+        return self.sharding.shape if self.sharding else self.shape
 
     @property
     def order(self) -> list[int]:
@@ -99,11 +159,21 @@ class Layout(NamedTuple):
         reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.itemsize
 
+    @property
+    def addressed(self) -> bool:
+        """Whether its device gives true addresses. On Apple's MPS, `data_ptr` is a handle."""
+        return self.device.startswith(("cpu", "cuda"))
+
 
 @functools.lru_cache(maxsize=4096)
-def layout(form: Form) -> Layout:
-    """Spell out a form."""
-    where, dtype, shape, strides, negated = form
+def _layout(
+    place: "torch.device | bool",
+    dtype: "torch.dtype",
+    shape: Shape,
+    strides: Shape,
+    negated: bool,
+    sharding: Sharding | None,
+) -> Layout:
     name, itemsize = str(dtype).removeprefix("torch."), dtype.itemsize
     tensor = not isinstance(dtype, np.dtype)
     if tensor:
@@ -112,17 +182,19 @@ def layout(form: Form) -> Layout:
     else:
         floats, integers = dtype.kind == "f", dtype.kind in "iub"
     holds = "floats" if floats else "integers" if integers else ""
-    device = str(where) if tensor else "cpu"
-    writable = (tensor or where) and not _overlaps_itself(shape, strides, itemsize)
-    return Layout(tensor, device, name, holds, itemsize, tuple(shape), strides, writable, negated)
+    device = str(place) if tensor else "cpu"
+    writable = (tensor or place) and not _overlaps_itself(shape, strides, itemsize)
+    return Layout(
+        tensor, device, name, holds, itemsize, tuple(shape), strides, writable, negated, sharding
+    )
 
 
 def layout_of(array: Array) -> Layout:
     """Return one array's layout."""
-    return layout(*survey([array])[0])
+    return survey([array])[0].layout(0)
 
 
-def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+def _overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
     extent = itemsize
     for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
         if length > 1 and stride < extent:
@@ -131,12 +203,18 @@ def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int
     return False
 
 
+def in_storage(tensor: "torch.Tensor") -> tuple[Hashable, int]:
+    """Return a tensor's storage and the byte at which it starts there: its place on any device."""
+    shard = cast("torch.Tensor", local(tensor))
+    return shard.untyped_storage(), shard.storage_offset() * shard.itemsize
+
+
 def overlap(places: dict[int, tuple[int, Layout]]) -> tuple[int, int] | None:
     """Return the keys of two arrays, each an address and a layout, that share memory, if any do."""
     earlier: list[tuple[int, int, str, np.ndarray]] = []
     for key in sorted(places, key=lambda k: places[k][0] + places[k][1].span[0]):
         address, ours = places[key]
-        if not address:  # it is empty, or its device tells no addresses
+        if not address:  # it is empty
             continue
         interface = {
             "data": (address, True),
@@ -152,52 +230,3 @@ def overlap(places: dict[int, tuple[int, Layout]]) -> tuple[int, int] | None:
                 return other, key
         earlier.append((end, key, ours.device, outline))
     return None
-
-
-def clone(
-    source: Array,
-    dtype: str | None = None,
-    device: "Device | None" = None,
-    like: "Array | None" = None,
-) -> Array:
-    """Return a plain copy of `source`, with its axes in the memory order of `like`, or its own."""
-    like = source if like is None else like
-    if isinstance(source, np.ndarray):
-        target = np.empty_like(like, dtype or source.dtype, subok=False)
-    else:
-        import torch
-
-        with torch.inference_mode(False):  # or it could not be used outside that mode
-            target = torch.empty_like(
-                cast("torch.Tensor", like).detach(),
-                dtype=getattr(torch, dtype) if dtype else source.dtype,
-                device=device or source.device,
-            )
-    copy([target], [source])
-    return target
-
-
-def copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:
-    """Write each source into its target, where autograd and autocast see it."""
-    tensors = []
-    for target, source in zip(targets, sources, strict=True):
-        if isinstance(target, np.ndarray):
-            np.copyto(target, source, casting="unsafe")
-        else:
-            tensors.append((target, source))
-    if tensors:
-        import torch
-
-        with torch.inference_mode():  # which may write to any tensor
-            for target, source in tensors:
-                target.copy_(source)
-        torch.clear_autocast_cache()
-
-
-def announce(tensors: Sequence[Array]) -> None:
-    """Tell autograd and autocast that these tensors were written to behind their backs."""
-    if tensors:
-        import torch
-
-        torch.autograd.graph.increment_version(tensors)
-        torch.clear_autocast_cache()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fastema._threads import share
-from fastema.training import _memory
+from fastema.training import _copying, _memory
 from fastema.training._kernels import CHUNK, KINDS, kernel
 from fastema.training._memory import Array, Layout
 
@@ -56,7 +56,7 @@ class Plan:
 
             _device.update(self._rule, [[c[i] for i in group] for c in columns], decay, gain)
         for column, tensors in zip(columns, self._tensors, strict=False):
-            _memory.announce([column[i] for i in tensors])
+            _copying.announce([column[i] for i in tensors])
 
 
 class _Call:
@@ -96,12 +96,12 @@ def _is_readable(layout: Layout) -> bool:
 
 def _stage(rule: int, row: list[Array], decay: float, gain: float) -> None:
     """Update one item through copies of the arrays that a kernel cannot read where they are."""
-    staged = []
+    row, staged = list(map(_memory.local, row)), []
     for array, layout in zip(row, map(_memory.layout_of, row), strict=True):
         dtype = layout.dtype if layout.dtype in KINDS else "float64"
-        staged.append(array if _is_readable(layout) else _memory.clone(array, dtype, "cpu"))
+        staged.append(array if _is_readable(layout) else _copying.clone(array, dtype, "cpu"))
     columns = [[_memory.layout_of(array)] for array in staged]
     _Call(rule, columns, [0]).run(_memory.survey(staged)[1][:, None], decay, gain)
     for array, result in zip(row[:-1], staged, strict=False):
         if array is not result:
-            _memory.copy([array], [result])
+            _copying.copy([array], [result])

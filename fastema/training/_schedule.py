@@ -34,7 +34,10 @@ class Progress(NamedTuple):
 
 
 class Schedule:
-    """The checked settings of an `ExponentialMovingAverage` that bear on its decay."""
+    """The checked settings of an `ExponentialMovingAverage` that bear on its decay.
+
+    Pickles of version 0.1.0 name this class, its attributes and `Progress`.
+    """
 
     def __init__(self, decay: Decay, num_updates: Counter, debias: bool, every: int) -> None:
         self.decay = decay if callable(decay) else _decay("decay", decay)
@@ -49,6 +52,10 @@ class Schedule:
                 f"num_updates must be {_LIVE}, got {num_updates!r}; a plain number would never "
                 "advance, so pass that to apply(variables, num_updates=n)"
             )
+
+    @property
+    def arguments(self) -> tuple[Decay, Counter, bool, int]:
+        return self.decay, self._counter, self._debias, self._every
 
     def advance(self, progress: Progress, num_updates: Counter) -> tuple[Progress, float, float]:
         """Return the progress after one more call, and the shares of shadow and variable.

@@ -6,12 +6,15 @@ from collections.abc import Hashable
 import numpy as np
 
 from fastema import _checks
-from fastema.training import _memory
+from fastema.training import _copying, _memory
 from fastema.training._kernels import MOMENTUM, NESTEROV
+from fastema.training._memory import Array
 from fastema.training._plan import Plan
-from fastema.training._variables import Given, Schema, Variables, gather
+from fastema.training._variables import Given, Schema, Variables, gather, sharding_text, unwritable
 
 _Pairs = tuple[tuple[int, int], ...]
+
+_UNUSED, _STORAGE = 1 << 60, 1 << 40  # beyond any true address; bytes beyond any storage's
 
 
 def momentum_step(
@@ -58,17 +61,19 @@ def momentum_step(
     gradients = gather("gradient", gradient, xs.schema)
 
     schemas = velocities.schema, xs.schema, gradients.schema
-    plan, spans = _prepare(rule, schemas)
+    plan, spans, unaddressed = _prepare(rule, schemas)
     addresses = np.array([velocities.addresses, xs.addresses, gradients.addresses])
+    if unaddressed:
+        _make_up(addresses, [velocities.arrays, xs.arrays, gradients.arrays], unaddressed)
     bounds = addresses + spans
     starts, ends = np.sort(bounds.reshape(2, -1))
     if np.count_nonzero(starts[1:] < ends[:-1]):  # some of the arrays may share memory
         repeats = _repeats(schemas[:2], tuple(addresses[:2].ravel().tolist()))
         for repeat, first in repeats:
             if gradients.identity(repeat) != gradients.identity(first):
-                raise _shared(xs.schema.label(first), xs.schema.label(repeat))
+                raise _shared(xs.schema.naming.label(first), xs.schema.naming.label(repeat))
         gradients = _set_apart(gradients, bounds)
-        plan, _ = _prepare(rule, (*schemas[:2], gradients.schema), repeats)
+        plan = _prepare(rule, (*schemas[:2], gradients.schema), repeats)[0]
         addresses[-1] = gradients.addresses
     plan.run([velocities.arrays, xs.arrays, gradients.arrays], addresses, momentum, lr)
 
@@ -76,23 +81,43 @@ def momentum_step(
 @functools.lru_cache(maxsize=256)
 def _prepare(
     rule: int, schemas: tuple[Schema, Schema, Schema], repeats: _Pairs = ()
-) -> tuple[Plan, np.ndarray]:
-    """Check the arguments. Return their plan, and `spans[start or end, column, item]`."""
+) -> tuple[Plan, np.ndarray, list[int]]:
+    """Check the arguments.
+
+    Return their plan, `spans[start or end, column, item]`, and the items with no true addresses.
+    """
     velocity, x, gradient = schemas
-    xs = x.layouts(written=True)
-    columns = [velocity.layouts(x, written=True), xs, gradient.layouts(x)]
+    xs = x.layouts()
+    columns = [velocity.layouts(x), xs, gradient.layouts(x)]
     for schema, layouts in zip(schemas, columns, strict=True):
         for i, layout in enumerate(layouts):
+            label, partner = schema.naming.label(i), x.naming.label(i)
+            if not layout.writable and schema is not gradient:
+                raise unwritable(label)
             if layout.holds != "floats" and schema is not gradient:
-                raise TypeError(f"{schema.label(i)} must hold floats, got {layout.dtype}")
+                raise TypeError(f"{label} must hold floats, got {layout.dtype}")
             if layout.device != xs[i].device:
                 raise ValueError(
-                    f"{schema.label(i)} is on {layout.device}, "
-                    f"but must be with {x.label(i)}, on {xs[i].device}"
+                    f"{label} is on {layout.device}, but must be with {partner}, on {xs[i].device}"
+                )
+            if layout.sharding != xs[i].sharding:
+                raise ValueError(
+                    f"{label} is {sharding_text(layout)}, "
+                    f"but must be like {partner}, which is {sharding_text(xs[i])}"
                 )
     items = sorted(set(range(len(xs))).difference(repeat for repeat, _ in repeats))
     spans = np.array([[layout.span for layout in layouts] for layouts in columns])
-    return Plan(rule, columns, items), np.moveaxis(spans, -1, 0).copy()
+    unaddressed = [i for i, layout in enumerate(xs) if layout.size and not layout.addressed]
+    return Plan(rule, columns, items), np.moveaxis(spans, -1, 0).copy(), unaddressed
+
+
+def _make_up(addresses: np.ndarray, columns: list[list[Array]], items: list[int]) -> None:
+    """Give these items addresses at which they overlap only if they do so in one storage."""
+    numbers: dict[Hashable, int] = {}
+    for row, arrays in zip(addresses, columns, strict=True):
+        for i in items:
+            storage, offset = _memory.in_storage(arrays[i])
+            row[i] = _UNUSED + _STORAGE * numbers.setdefault(storage, len(numbers)) + offset
 
 
 @functools.lru_cache(maxsize=16)
@@ -105,7 +130,7 @@ def _repeats(schemas: tuple[Schema, Schema], addresses: tuple[int, ...]) -> _Pai
     firsts = [seen.setdefault(key, i) for i, key in enumerate(keys)]
     once = [k for k in range(2 * count) if firsts[k % count] == k % count]
     if pair := _memory.overlap({k: places[k] for k in once}):
-        raise _shared(*(schemas[k // count].label(k % count) for k in sorted(pair)))
+        raise _shared(*(schemas[k // count].naming.label(k % count) for k in sorted(pair)))
     return tuple((i, first) for i, first in enumerate(firsts) if i != first)
 
 
@@ -120,5 +145,5 @@ def _set_apart(gradients: Variables, bounds: np.ndarray) -> Variables:
     """Copy the gradients that the step might overwrite before it has read them."""
     starts, ends = np.sort(bounds[:, :2].reshape(2, -1))
     at_risk = starts.searchsorted(bounds[1, 2]) > ends.searchsorted(bounds[0, 2], "right")
-    arrays = [_memory.clone(g) if at_risk[i] else g for i, g in enumerate(gradients.arrays)]
-    return gather("gradient", dict(zip(gradients.schema.names, arrays, strict=True)))
+    arrays = [_copying.clone(g) if at_risk[i] else g for i, g in enumerate(gradients.arrays)]
+    return gather("gradient", dict(zip(gradients.schema.naming.names, arrays, strict=True)))

@@ -1,44 +1,38 @@
 """Moving averages of a model's weights."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
-from fastema.training import _memory
-from fastema.training._kernels import BLEND, KINDS
-from fastema.training._memory import Array, Device, Dtype, Layout, is_torch
-from fastema.training._plan import Plan
+from fastema.training import _exporting, _lending, _names, _pairing
+from fastema.training._binding import Binding
+from fastema.training._follower import Follower
+from fastema.training._memory import Array, Device, Dtype, is_tensor
+from fastema.training._modules import plain_name
+from fastema.training._pairing import Pairing
 from fastema.training._schedule import Counter, Progress, Schedule
-from fastema.training._variables import Given, Schema, Variables, gather
+from fastema.training._store import Placement, Store, device_name, dtype_name
+from fastema.training._tracking import Tracker
+from fastema.training._variables import Found, Given
+
+if TYPE_CHECKING:
+    import torch
 
 _FORMAT = 1
-_FLOAT32_DECAY = 0.999  # beyond it, float32 shadows stall too far from their variables
 
 
-class _Binding(NamedTuple):
-    """How variables of one schema update the shadows."""
+class State(TypedDict):
+    """What `state_dict` returns."""
 
-    schema: Schema
-    known: Schema | None  # the shadows' schema
-    shadows: list[Array]  # private views, whose forms nobody else can change
-    tensors: bool  # whether all of them are
-    plan: Plan
-    own: list[int]  # the variables that are first with their shadow
-    integers: list[int]
-    ties: list[tuple[int, int]]  # each other variable, and that first one
-
-    def addresses(self) -> np.ndarray:
-        """Return where the shadows are now: `share_memory_` moves a tensor and its views."""
-        if self.tensors:
-            return _memory.pointers(self.shadows)
-        return _memory.survey(self.shadows)[1]
-
-    def fits(self, given: Variables) -> bool:
-        return given.schema == self.schema and all(
-            given.identity(i) == given.identity(first) for i, first in self.ties
-        )
+    format: int
+    calls: int
+    waiting: int
+    product: float
+    weight: float
+    shadows: dict[Hashable, Array]
 
 
 class ExponentialMovingAverage:
@@ -63,6 +57,10 @@ class ExponentialMovingAverage:
         number up to 0.999, and otherwise float64.
     device : str or torch.device, optional
         Where the shadows of tensors are kept. By default, with their variables.
+    exclude : str or list of str
+        Patterns, as in `fnmatch`, for the names of variables that get no shadow.
+    copy : str or list of str
+        Patterns for variables that are copied, as integers and the vectors of spectral norm are.
 
     Examples
     --------
@@ -89,17 +87,17 @@ class ExponentialMovingAverage:
         every: int = 1,
         dtype: "Dtype | None" = None,
         device: "Device | None" = None,
+        exclude: str | Iterable[str] = (),
+        copy: str | Iterable[str] = (),
     ) -> None:
         self._schedule = Schedule(decay, num_updates, debias, every)
-        self._dtype = None if dtype is None else _dtype_name(dtype)
-        self._device = None if device is None else _device_name(device)
+        self._dtype = None if dtype is None else dtype_name(dtype)
+        self._device = None if device is None else device_name(device)
+        self._exclude = _names.patterns("exclude", exclude)
+        self._copy = _names.patterns("copy", copy)
         self._progress = Progress()
-        self._shadows: dict[Hashable, Array] = {}  # tied variables have the same object
-        self._binding: _Binding | None = None
-        self._source: Given | None = None  # what the last `apply` was given
-        self._last: Variables | None = None  # and the arrays that it held then
-        self._names: dict[int, Hashable] = {}  # their names by id, filled when first needed
-        self._lent = 0  # `averaged` blocks now open
+        self._store = Store({})
+        self._tracker = Tracker()
 
     def apply(self, variables: Given, num_updates: Counter = None) -> None:
         """Update the shadows. Call it after each training step; it never changes a variable.
@@ -107,26 +105,25 @@ class ExponentialMovingAverage:
         Parameters
         ----------
         variables : array, tensor, list or dict of them, or torch.nn.Module
-            Known by position or name. A module gives its parameters and buffers.
+            Known by position or name. A module gives the tensors of its `state_dict`, under the
+            names that they have without `torch.compile`, DDP or another of torch's wrappers.
         num_updates : int, optional
             The warm-up's count for this call, in place of the constructor's.
         """
-        if self._lent:
+        tracker, first = self._tracker, not self._store.shadows
+        if tracker.lent:
             raise RuntimeError("apply cannot run inside averaged(): the variables hold averages")
-        binding, first = self._binding, not self._shadows
-        given = gather("variables", variables, binding.known if binding else self._schema())
+        found = self._tracker.find(variables)
         progress, decay, gain = self._schedule.advance(self._progress, num_updates)
-        if not (binding and binding.fits(given)):
-            binding = self._bind(given)
+        if not (tracker.binding and tracker.binding.take(found)):
+            self._bind(found)
+        assert tracker.binding
         if gain and not first:
-            shadows = binding.shadows
-            if decay:
-                addresses = np.array([binding.addresses(), given.addresses])
-                binding.plan.run([shadows, given.arrays], addresses, decay, gain)
-            copied = binding.integers if decay else binding.own
-            _memory.copy([shadows[i] for i in copied], [given.arrays[i] for i in copied])
-        self._progress, self._last, self._names = progress, given, {}
-        self._source = given.arrays if isinstance(variables, Iterator) else variables
+            tracker.binding.update(decay, gain)
+        self._progress = progress
+        tracker.remember(variables, found)
+        if tracker.follower:
+            tracker.follower.follow(self._store, found, moved=bool(gain) or first)
 
     def average(self, variable_or_name: "Array | Hashable") -> Array:
         """Return a variable's shadow: the live array, so copy it to keep its present value.
@@ -137,45 +134,96 @@ class ExponentialMovingAverage:
             A variable of the last `apply`, or its key in that list, dict or module.
         """
         self._check_started("average")
-        name = variable_or_name
-        if is_torch(name) or isinstance(name, np.ndarray):
-            name = self._name_of(name)
+        name, shadows, last = variable_or_name, self._store.shadows, self._tracker.last
+        if is_tensor(name) or isinstance(name, np.ndarray):
+            name = self._tracker.name_of(name)
         elif not isinstance(name, Hashable):
             raise TypeError(
                 "variable_or_name must be one array, tensor, name or position, "
                 f"got {type(name).__name__}"
             )
-        if name not in self._shadows:
-            known = ", ".join(map(repr, list(self._shadows)[:6]))
-            raise ValueError(f"no variable is named {name!r}; the first names are {known}")
-        return self._shadows[name]
+        if name not in shadows and last and last.tree and isinstance(name, str):
+            name = plain_name(last.tree.module, name)
+        if name not in shadows:
+            name = self._store.spelling(name)
+        if name in shadows:
+            return shadows[name].array
+        if last and name in last.naming.names:
+            raise ValueError(f"{name!r} is excluded, so it has no shadow")
+        known = ", ".join(map(repr, list(shadows)[:6]))
+        raise ValueError(f"no variable is named {name!r}; the first names are {known}")
+
+    def averages(self, variables: "Given | None" = None) -> dict[Hashable, Array]:
+        """Return a new dict of the averages, for a plain model's `load_state_dict` or safetensors.
+
+        Each has its variable's dtype, and C-ordered memory of its own. Excluded variables have
+        their live values. Sharded ones are gathered onto the CPU, so every rank must call this.
+
+        Parameters
+        ----------
+        variables : optional
+            As in `apply`. By default, those of the last `apply`, if there has been one.
+
+        Examples
+        --------
+        >>> ema = fe.ExponentialMovingAverage(0.5, exclude="scale")
+        >>> for value in 0, 4:
+        ...     ema.apply({"w": np.full(2, value, "float16"), "scale": np.array(value + 1.0)})
+        >>> ema.averages()
+        {'w': array([2., 2.], dtype=float16), 'scale': array(5.)}
+        """
+        self._check_started("averages")
+        if variables is None and self._tracker.source is None and not self._exclude:
+            return _exporting.of_store(self._store)
+        found, pairing = self._pair("averages", variables)
+        return _exporting.of_variables(found, pairing, self._device)
+
+    def model(self, module: "torch.nn.Module | None" = None) -> "torch.nn.Module":
+        """Return a copy of the module that follows the averages after each `apply`.
+
+        It has no wrappers, is in eval mode and needs no gradients. Every call returns the same one.
+
+        Parameters
+        ----------
+        module : torch.nn.Module, optional
+            The one to copy. By default, that of the last `apply`.
+        """
+        if not self._tracker.follower:
+            found, pairing = self._pair("model", module)
+            if not found.tree:
+                raise TypeError("model() copies a torch.nn.Module: give one to apply, or to model")
+            follower = Follower(found.tree.module, self)
+            follower.follow(pairing.store, found)
+            self._store, self._tracker.roster = pairing.store, pairing.roster
+            self._tracker.follower, self._tracker.binding = follower, None
+        return self._tracker.follower.module
 
     @contextlib.contextmanager
     def averaged(self, variables: "Given | None" = None) -> Iterator[None]:
         """Let the variables hold their averages inside a ``with`` block.
 
-        They are restored bit for bit when it ends, also after an exception.
+        They are restored bit for bit when it ends, also after an exception. A `state_dict` that
+        is taken from the module inside it keeps the averages.
 
         Parameters
         ----------
         variables : optional
             As in `apply`. By default, those of the last `apply`.
         """
-        targets, shadows = self._targets("averaged", variables)
-        saved = [_memory.clone(target, device=self._device) for target in targets]
-        self._lent += 1
-        try:
-            _memory.copy(targets, shadows)
-            yield
-        finally:
-            self._lent -= 1
-            _memory.copy(targets, saved)
+        found, pairing = self._pair("averaged", variables)
+        with _lending.lend(*pairing.writable(), found.tree, self._device):
+            self._tracker.lent += 1
+            try:
+                yield
+            finally:
+                self._tracker.lent -= 1
 
     def copy_to(self, variables: Given) -> None:
         """Write the averages into `variables`, which have the names and shapes of `apply`'s."""
-        _memory.copy(*self._targets("copy_to", variables))
+        found, pairing = self._pair("copy_to", variables)
+        _lending.write(*pairing.writable(), found.tree)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Return a copy of the shadows and the counts, from which training resumes bit for bit.
 
         Examples
@@ -187,159 +235,86 @@ class ExponentialMovingAverage:
         >>> resumed.average("w")
         array([1., 1.])
         """
-        unique = {id(shadow): shadow for shadow in self._shadows.values()}
-        copies = {key: _memory.clone(shadow) for key, shadow in unique.items()}
-        shadows = {name: copies[id(shadow)] for name, shadow in self._shadows.items()}
-        return {"format": _FORMAT, **self._progress._asdict(), "shadows": shadows}
+        return State(
+            format=_FORMAT, **self._progress._asdict(), shadows=self._store.saved(copy=True)
+        )
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Take the shadows and counts from a `state_dict`. The settings stay the constructor's."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be a dict from state_dict(), got {type(state).__name__}")
-        missing = [key for key in ("format", *Progress._fields, "shadows") if key not in state]
+        missing = [key for key in State.__annotations__ if key not in state]
         if missing or state["format"] != _FORMAT:
             fault = f"without {missing}" if missing else f"of format {state['format']!r}"
             raise ValueError(f"state must be from state_dict(), format {_FORMAT}; got one {fault}")
-        progress, shadows = Progress.load(state), {}
+        progress, store, tracker = Progress.load(state), Store({}), self._tracker
         if progress.calls:
-            schema = self._schema()
-            saved = gather("state['shadows']", state["shadows"], schema)
-            layouts = _match(saved.schema, schema)
-            copies: dict[Hashable, Array] = {}
-            for i, name in enumerate(saved.schema.names):
-                if (key := saved.identity(i)) not in copies:
-                    array, layout = saved.arrays[i], layouts[i]
-                    copies[key] = self._shadow(array, layout.dtype, array, layout)
-                shadows[name] = copies[key]
-        self._progress, self._shadows, self._binding = progress, shadows, None
+            if isinstance(state["shadows"], Mapping) and not state["shadows"]:
+                raise ValueError(
+                    "state has counts but no shadows. torch.distributed.checkpoint loads only "
+                    "into shadows that exist, so call apply(model) before it"
+                )
+            store = Store.load(state["shadows"], self._placement)
+            if self._store.shadows:
+                store = _pairing.replacing(store, self._store, tracker.roster)
+        self._progress, self._store, tracker.binding = progress, store, None
+        if tracker.follower:
+            tracker.follower.follow(store)
 
     def __getstate__(self) -> dict[str, object]:
-        """Leave the variables out of pickles and deep copies."""
-        unbound = dict.fromkeys(("_binding", "_source", "_last"))
-        return self.__dict__ | unbound | {"_names": {}, "_lent": 0}
+        """Leave the variables and every private class out of pickles and deep copies."""
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("_store", "_tracker")
+        }
+        return state | {
+            "_schedule": self._schedule.arguments,
+            "_progress": tuple(self._progress),
+            "_shadows": self._store.saved(copy=False),
+        }
 
-    def _schema(self) -> Schema | None:
-        return gather("shadows", self._shadows).schema if self._shadows else None
+    def __setstate__(self, state: dict[str, object]) -> None:
+        if isinstance(schedule := state["_schedule"], Schedule):  # a pickle of version 0.1.0
+            unused = "_binding", "_source", "_last", "_names", "_lent"
+            state = {key: value for key, value in state.items() if key not in unused}
+            state |= {"_schedule": schedule.arguments, "_exclude": (), "_copy": ()}
+        vars(self).update(state)
+        self._schedule = Schedule(*vars(self)["_schedule"])
+        self._progress = Progress(*self._progress)
+        shadows = vars(self).pop("_shadows")
+        self._store = Store.load(shadows, None) if shadows else Store({})
+        self._tracker = Tracker()
 
-    def _bind(self, given: Variables) -> _Binding:
-        """Give each variable a shadow on the right device, shared only while it is tied."""
-        layouts, names = _match(given.schema, self._schema()), given.schema.names
-        shadows: list[Array] = []
-        firsts: dict[Hashable, int] = {}
-        taken: set[int] = set()
-        ties = []
-        for i, (variable, layout) in enumerate(zip(given.arrays, layouts, strict=True)):
-            shadow = self._shadows.get(names[i])
-            first = firsts.setdefault((id(shadow), given.identity(i)), i)
-            if first != i:
-                ties.append((i, first))
-                shadow = shadows[first]
-            elif shadow is None:
-                shadow = self._shadow(variable, self._default_dtype(layout), variable, layout)
-            else:
-                ours = _memory.layout_of(shadow)
-                dtype = ours.dtype if ours.holds == "floats" else layout.dtype
-                order = ours.order if self._binding else layout.order  # once loaded, it may differ
-                wanted = self._device or layout.device, dtype, order
-                if id(shadow) in taken or (ours.device, ours.dtype, ours.order) != wanted:
-                    shadow = self._shadow(shadow, dtype, variable, layout)
-                taken.add(id(shadow))
-            shadows.append(shadow)
-        own = list(firsts.values())
-        floats = [i for i in own if layouts[i].holds == "floats"]
-        plan = Plan(BLEND, [list(map(_memory.layout_of, shadows)), layouts], floats)
-        views = [s.detach() if is_torch(s) else s.view() for s in shadows]
-        integers = [i for i in own if layouts[i].holds == "integers"]
-        self._shadows = dict(zip(names, shadows, strict=True))
-        tensors = all(layout.tensor for layout in layouts)
-        self._binding = _Binding(
-            given.schema, self._schema(), views, tensors, plan, own, integers, ties
-        )
-        return self._binding
+    @property
+    def _placement(self) -> Placement:
+        return Placement(self._dtype, self._device, self._schedule.decay)
 
-    def _default_dtype(self, layout: Layout) -> str:
-        if layout.holds == "integers":
-            return layout.dtype
-        decay = self._schedule.decay
-        narrow = layout.itemsize <= 4 and not callable(decay) and decay <= _FLOAT32_DECAY
-        return "float32" if narrow else "float64"
-
-    def _shadow(self, value: Array, dtype: str, like: Array, layout: Layout) -> Array:
-        """Return a copy of `value` to shadow `like`, in `dtype` unless the user chose another."""
-        device = self._device or layout.device
-        if layout.holds == "floats":
-            lacking = dtype == "float64" and device.startswith("mps")
-            dtype = self._dtype or ("float32" if lacking else dtype)
-        if not layout.tensor and (dtype == "bfloat16" or device != "cpu"):
-            setting = f"dtype={dtype!r}" if device == "cpu" else f"device={device!r}"
-            raise ValueError(f"{setting} needs torch tensors, got a NumPy array; leave it out")
-        return _memory.clone(value, dtype, device, like)
+    def _bind(self, found: Found) -> None:
+        tracker = self._tracker
+        pairing = _pairing.pair(found, self._store, self._exclude)
+        if tracker.last is None:
+            _warn_of_unused("exclude", self._exclude, found)
+            _warn_of_unused("copy", self._copy, found)
+        binding = Binding(found, pairing, self._placement, self._copy, tracker.binding is None)
+        self._store, tracker.binding, tracker.roster = binding.store, binding, pairing.roster
 
     def _check_started(self, method: str) -> None:
-        if not self._shadows:
+        if not self._store.shadows:
             raise RuntimeError(f"{method} needs shadows: call apply or load_state_dict first")
 
-    def _targets(self, method: str, variables: "Given | None") -> tuple[list[Array], list[Array]]:
-        """Return checked variables to write to, and their shadows."""
+    def _pair(self, method: str, variables: "Given | None") -> tuple[Found, Pairing]:
+        """Return these variables or else the last ones, and how they go with the shadows."""
         self._check_started(method)
-        if variables is None and self._source is None:
+        variables = self._tracker.source if variables is None else variables
+        if variables is None:
             raise RuntimeError(f"there has been no apply since loading: call {method}(variables)")
-        schema = self._schema()
-        given = gather("variables", self._source if variables is None else variables, schema)
-        _match(given.schema, schema, written=True)
-        return given.arrays, list(self._shadows.values())
-
-    def _name_of(self, variable: Array) -> Hashable:
-        if last := self._last:
-            names = last.schema.names
-            self._names = self._names or dict(zip(map(id, last.arrays), names, strict=True))
-            if id(variable) in self._names:
-                return self._names[id(variable)]
-            # A view of all of a variable, such as its `.data`, is that variable too.
-            wanted, now = gather("variable", variable).identity(0), gather("variables", last.arrays)
-            for i, name in enumerate(names):
-                if now.identity(i) == wanted:
-                    return name
-        raise ValueError(
-            f"this array of shape {tuple(variable.shape)} was not in the last apply; "
-            "give one that was, or its name or position"
-        )
+        found = self._tracker.find(variables)
+        return found, _pairing.pair(found, self._store, self._exclude)
 
 
-def _match(given: Schema, shadows: Schema | None, written: bool = False) -> list[Layout]:
-    """Return the layouts of `given`, if they go with the shadows."""
-    layouts = given.layouts(shadows, written)
-    for i, theirs in enumerate(shadows.layouts() if shadows else ()):
-        if (ours := _sort(layouts[i])) != _sort(theirs):
-            raise TypeError(f"{given.label(i)} must be {_sort(theirs)} like its shadow, got {ours}")
-    return layouts
-
-
-def _sort(layout: Layout) -> str:
-    return f"a {'tensor' if layout.tensor else 'NumPy array'} of {layout.holds}"
-
-
-def _dtype_name(dtype: Dtype) -> str:
-    name = str(dtype).removeprefix("torch.")
-    if name not in KINDS and not is_torch(dtype, "dtype"):
-        try:
-            name = np.dtype(dtype).name
-        except TypeError:
-            raise TypeError(f"dtype must be one of {', '.join(KINDS)}, got {dtype!r}") from None
-    if name not in KINDS:
-        raise ValueError(f"dtype must be one of {', '.join(KINDS)}, got {dtype!r}")
-    return name
-
-
-def _device_name(device: Device) -> str:
-    if str(device) == "cpu":
-        return "cpu"
-    import torch
-
-    try:
-        return str(torch.empty(0, device=device).device)  # "cuda" becomes "cuda:0"
-    except (TypeError, RuntimeError, AssertionError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(
-            f'device must be one that torch can use, such as "cpu", got {device!r}'
-        ) from error
+def _warn_of_unused(argument: str, patterns: _names.Patterns, found: Found) -> None:
+    names = (*found.naming.names, *(found.tree.hidden if found.tree else ()))
+    for pattern in patterns:
+        if not _names.matching(names, (pattern,)):
+            first = ", ".join(map(repr, names[:3]))
+            message = f"{argument}={pattern!r} matches no variable; the first names are {first}"
+            warnings.warn(message, stacklevel=4)

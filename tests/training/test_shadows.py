@@ -200,6 +200,49 @@ def test_nothing_is_written_if_one_target_is_read_only():
     assert_array_equal(targets, 0)
 
 
+def test_a_read_only_constant_needs_no_writing():
+    ema, variables = EMA(0.5), [np.zeros(2), np.broadcast_to(np.float32(0.1), (2, 3))]
+    ema.apply(variables)
+    variables[0] += 2
+    ema.apply(variables)
+    with ema.averaged():
+        assert_array_equal(variables[0], 1)
+
+
+@given(st.lists(st.sampled_from(["averaged", "excluded", "copied"]), max_size=5), st.integers(1, 3))
+def test_patterns_choose_what_is_averaged(roles, every):
+    names = [f"{role}.{i}" for i, role in enumerate(["averaged", "excluded", "copied", *roles])]
+    values = np.random.default_rng(0).normal(size=(2 * every + 1, len(names), 3, 2)).astype("f4")
+    ema = EMA(0.9, every=every, dtype="float64", exclude="ex*", copy=["c?pied.[0-9]"])
+    for step in values:
+        ema.apply(dict(zip(names, step.mT, strict=True)))
+    got, smooth = ema.averages(), naive(values.astype(float), 0.9, False, False, every)[-1]
+    assert list(got) == names
+    for i, name in enumerate(names):
+        expected = smooth[i].astype("f4") if name.startswith("averaged") else values[-1, i]
+        assert_allclose(got[name], expected.T, rtol=2e-7, strict=True)
+        assert got[name].flags.c_contiguous
+        assert not np.shares_memory(got[name], values)
+        assert (name in ema.state_dict()["shadows"]) != name.startswith("excluded")
+
+
+def test_patterns_may_change_on_resuming():
+    before, after = EMA(0.5, copy="a"), EMA(0.5, exclude="b")
+    before.apply({"a": np.ones(1, "f2"), "b": np.ones(1)})
+    after.load_state_dict(before.state_dict())
+    with pytest.raises(RuntimeError, match=r"averages\(variables\)"):
+        after.averages()
+    after.apply({"a": np.full(1, 2, "f2"), "b": None})
+    np.testing.assert_equal(after.averages(), {"a": [1.5], "b": None})
+    assert after.average("a").dtype == np.float32
+
+
+def test_a_pattern_that_matches_nothing_is_reported():
+    with pytest.warns(UserWarning, match="exclude='W' matches no variable") as caught:
+        EMA(0.5, exclude="W").apply({"w": np.ones(1)})
+    assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize("cut", [0, 1, 5])
 @pytest.mark.parametrize("options", [{}, {"debias": True, "every": 3}])
 def test_resuming_continues_the_warm_up_bit_for_bit(cut, options):
@@ -283,6 +326,10 @@ def test_a_bad_apply_changes_nothing(rest, options, error, message):
         (lambda: EMA(0.9, dtype="wide"), TypeError, "dtype"),
         (lambda: EMA(0.9, dtype="bfloat16").apply(np.ones(1)), ValueError, "needs torch"),
         (lambda: averages(EMA(lambda n: 1.5), [0, 0]), ValueError, r"decay\(1\)"),
+        (lambda: EMA(0.9, exclude=[1]), TypeError, "exclude must be patterns .* got int"),
+        (lambda: EMA(0.9, copy=True), TypeError, "copy must be patterns .* got bool"),
+        (lambda: EMA(0.9, exclude="*").apply(np.ones(1)), ValueError, "leaves no variable"),
+        (lambda: EMA(0.9).averages(), RuntimeError, "call apply"),
         (lambda: EMA(0.9).apply([]), ValueError, "variables is empty"),
         (lambda: EMA(0.9).apply(1.0), TypeError, "variables must be .* got float"),
         (lambda: EMA(0.9).average(0), RuntimeError, "call apply"),

@@ -228,12 +228,6 @@ def freed():
     return tensor
 
 
-def sharded():
-    from torch.distributed.tensor import DTensor
-
-    return torch.Tensor._make_wrapper_subclass(DTensor, (2,))
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "make",
@@ -243,9 +237,27 @@ def sharded():
         lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
         lambda: nn.LazyLinear(2).weight,
         freed,
-        sharded,
     ],
 )
 def test_tensors_that_are_not_dense_are_refused(make):
     with pytest.raises(TypeError, match=r"variables\['odd'\].*sparse, sharded"):
         EMA(0.9).apply({"plain": torch.ones(2), "odd": make()})
+
+
+def test_handles_are_not_taken_for_addresses(monkeypatch):
+    """As on Apple's MPS: `data_ptr` gives a small object's address, plus the tensor's offset."""
+    x, velocity, gradient = (torch.empty(1000, device="meta") for _ in range(3))
+    handles = {t.untyped_storage(): 4096 + 64 * i for i, t in enumerate((x, velocity, gradient))}
+
+    def data_ptr(tensor):
+        return handles.get(tensor.untyped_storage(), 8) + 4 * tensor.storage_offset()
+
+    monkeypatch.setattr(torch.Tensor, "data_ptr", data_ptr)
+    momentum_step(x, velocity, gradient, lr=1)
+    momentum_step(x[:500], x[500:], gradient[:500], lr=1)
+    assert x._version > 0
+    with pytest.raises(ValueError, match="share memory"):
+        momentum_step(x[:500], x[499:-1], gradient[:500], lr=1)
+    ema = EMA(0.5)
+    ema.apply([x[16:32], velocity[:16], velocity[:16]])
+    assert ema.average(0) is not ema.average(1) is ema.average(2)

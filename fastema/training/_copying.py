@@ -1,0 +1,111 @@
+"""Copies of NumPy arrays and torch tensors. torch is imported only once a tensor turns up."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from fastema.training._memory import Array, Device, is_sharded, local
+
+if TYPE_CHECKING:
+    import torch
+
+
+def clone(
+    source: Array,
+    dtype: str | None = None,
+    device: "Device | None" = None,
+    like: "Array | None" = None,
+) -> Array:
+    """Return a plain copy of `source`, with the memory order and sharding of `like`, or its own."""
+    like = source if like is None else like
+    if isinstance(source, np.ndarray):
+        target = np.empty_like(like, dtype or source.dtype, subok=False)
+    else:
+        import torch
+
+        with torch.inference_mode(False):  # or it could not be used outside that mode
+            target = torch.empty_like(
+                cast("torch.Tensor", like).detach(),
+                dtype=getattr(torch, dtype) if dtype else source.dtype,
+                device=device or source.device,
+            )
+    copy([target], [source])
+    return target
+
+
+def exported(source: Array, dtype: str | None = None) -> Array:
+    """Return a whole, C-ordered copy in memory of its own, as safetensors needs it."""
+    if isinstance(source, np.ndarray):
+        return source.astype(dtype or source.dtype, order="C")
+    import torch
+
+    with torch.inference_mode(False), torch.no_grad():
+        if is_sharded(source):  # a model is sharded because one device cannot hold it
+            source = source.to(source.device_mesh.device_type).full_tensor().cpu()
+        order = torch.contiguous_format if source.layout == torch.strided else None
+        typed = source.detach().to(getattr(torch, dtype) if dtype else source.dtype)
+        return typed.clone(memory_format=order)
+
+
+def copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:
+    """Write each source into its target, where autograd and autocast see it."""
+    groups: dict[Hashable, list[tuple[Array, Array]]] = defaultdict(list)
+    for target, source in zip(targets, sources, strict=True):
+        if isinstance(target, np.ndarray):
+            np.copyto(target, source, casting="unsafe")
+        else:
+            groups[target.device, target.dtype, source.dtype].append(_parts(target, source))
+    if groups:
+        import torch
+
+        with torch.inference_mode():  # which may write to any tensor
+            for pairs in groups.values():
+                torch._foreach_copy_(*zip(*pairs, strict=True))
+        announce([target for target in targets if not isinstance(target, np.ndarray)])
+
+
+def _parts(target: "torch.Tensor", source: "torch.Tensor") -> tuple[Array, Array]:
+    """Return the memory that this rank has to write, and what goes there."""
+    import torch
+
+    if is_sharded(target):
+        from torch.distributed.tensor import distribute_tensor
+
+        if not is_sharded(source):  # each rank cuts out its own shard
+            mesh, placements = target.device_mesh, target.placements
+            source = distribute_tensor(source.detach(), mesh, placements, src_data_rank=None)
+        target, source = local(target), local(source)
+    if target.layout != torch.strided or 0 not in target.stride():
+        return target, source
+    # torch refuses to write to an expanded tensor, so write the one row that it repeats.
+    once = tuple(slice(None if stride else 1) for stride in target.stride())
+    return target.detach()[once], source.detach()[once]
+
+
+def can_hold(target: Array, values: Array) -> bool:
+    """Tell whether an array that cannot be written element by element can have these values."""
+    if isinstance(target, np.ndarray):  # it is left as it is
+        return np.array_equal(target, exported(values, str(target.dtype)), equal_nan=True)
+    target, values = cast("tuple[torch.Tensor, torch.Tensor]", (local(target), local(values)))
+    trial = values.new_empty_strided(target.shape, target.stride())
+    copy([trial], [values])
+    return bool(((trial == values) | values.isnan()).all())
+
+
+def overwrite(targets: Sequence[Array], sources: Sequence[Array]) -> None:
+    """`copy`, after giving new memory to any tensor that has another shape, as a cache may."""
+    for target, source in zip(targets, sources, strict=True):
+        if not isinstance(target, np.ndarray) and target.shape != source.shape:
+            target.data = clone(source, str(target.dtype).removeprefix("torch."), target.device)
+    copy(targets, sources)
+
+
+def announce(tensors: Sequence[Array]) -> None:
+    """Tell autograd and autocast that these tensors were written to behind their backs."""
+    if tensors:
+        import torch
+
+        torch.autograd.graph.increment_version(tensors)
+        torch.clear_autocast_cache()

@@ -1,0 +1,186 @@
+"""Finds a torch module's variables, under the names that they have without any wrapper."""
+
+import copy
+import operator
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, MutableMapping
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
+
+from fastema.training._memory import is_sharded, is_tensor, torch_class
+from fastema.training._names import CHECKPOINTED, COMPILED, PARALLEL
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+
+_WRAPPERS = (
+    ("DataParallel", ".nn", PARALLEL),
+    ("DistributedDataParallel", ".nn.parallel", PARALLEL),
+    ("OptimizedModule", "._dynamo.eval_frame", COMPILED),
+    ("ActivationWrapper", ".distributed.algorithms._checkpoint.checkpoint_wrapper", CHECKPOINTED),
+)
+_children = operator.attrgetter("_modules")
+
+
+def is_module(value: object) -> TypeGuard["Module"]:
+    return isinstance(value, torch_class("Module", ".nn"))
+
+
+def wrapping(module: "Module") -> str | None:
+    """Return the attribute that holds the wrapped module, if this one is only a wrapper."""
+    if len(module._modules) == 1 and not (module._parameters or module._buffers):
+        for name, source, attribute in _WRAPPERS:
+            if attribute in module._modules and isinstance(module, torch_class(name, source)):
+                return attribute
+    return None
+
+
+def unwrapped(module: "Module") -> "Module":
+    while attribute := wrapping(module):
+        module = module._modules[attribute]
+    return module
+
+
+def plain_name(module: "Module | None", name: str) -> str:
+    """Return one of a module's names, less what the wrappers on its way have added."""
+    kept = []
+    for part in name.split("."):
+        # Some wrappers take their own attribute out of the names.
+        while (attribute := None if module is None else wrapping(module)) not in (None, part):
+            module = module._modules[attribute]  # type: ignore[union-attr]
+        if attribute is None:
+            kept.append(part)
+        module = module._modules[part] if module is not None and part in module._modules else None
+    return ".".join(kept)
+
+
+def plain_state(module: "Module", keep_vars: bool = True) -> OrderedDict[str, object]:
+    """Return the `state_dict` that the module would have without any wrapper."""
+    module = unwrapped(module)
+    state = module.state_dict(keep_vars=keep_vars)
+    plain = OrderedDict((plain_name(module, name), value) for name, value in state.items())
+    # `load_state_dict` reads each submodule's version here. A module's comes after its wrapper's.
+    versions = getattr(state, "_metadata", {})
+    vars(plain)["_metadata"] = {plain_name(module, name): versions[name] for name in versions}
+    return plain
+
+
+def reshard(modules: Iterable["Module"]) -> None:
+    """Make `fully_shard` drop the whole weights that it has kept from the last forward pass.
+
+    It does so for a `state_dict`, even of a submodule, and even after a pass that has failed.
+    """
+    for module in modules:
+        module.state_dict(keep_vars=True)
+
+
+def refuse_flattened(tensors: Iterable[object]) -> None:
+    if any(getattr(tensor, "_fsdp_flattened", False) for tensor in tensors):
+        raise TypeError(
+            "FullyShardedDataParallel is not supported, as it runs on copies of its weights that "
+            "cannot be reached; shard the model with torch.distributed.fsdp.fully_shard"
+        )
+
+
+class Slot(NamedTuple):
+    """Where a module keeps a parameter or buffer."""
+
+    path: str  # the attributes that lead to it, less those of wrappers
+    holder: MutableMapping[str, "Tensor | None"]
+    key: str
+    persistent: bool
+
+    @property
+    def tensor(self) -> "Tensor":
+        return self.holder[self.key]
+
+
+def _slots(module: "Module", prefix: str = "") -> Iterator[Slot]:
+    module = unwrapped(module)
+    for holder in module._parameters, module._buffers:
+        for key, _ in holder.items():
+            yield Slot(prefix + key, holder, key, key not in module._non_persistent_buffers_set)
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _slots(child, f"{prefix}{name}.")
+
+
+class Tree:
+    """Where the tensors of a module's `state_dict` are kept, so that they can be read quickly.
+
+    Attributes
+    ----------
+    names, slots : of the variables
+    hidden : the paths of its other parameters and buffers
+    computed : whether `state_dict` makes tensors of its own, as a hook that joins weights does.
+        The variables are then the tensors that these may come from.
+    """
+
+    def __init__(self, module: "Module") -> None:
+        self.module = module
+        slots = list(_slots(module))
+        refuse_flattened(slot.tensor for slot in slots)
+        state = plain_state(module)  # it reshards, so it comes before any tensor is looked at
+        filled = [slot for slot in slots if slot.tensor is not None]
+        by_path = {(slot.path, id(slot.tensor)): slot for slot in filled}
+        by_id = {id(slot.tensor): slot for slot in filled}
+
+        named: dict[str, Slot] = {}
+        self.computed = False
+        for name, value in state.items():
+            if slot := by_path.get((name, id(value)), by_id.get(id(value))):
+                named[name] = slot
+            elif is_tensor(value) and not name.endswith("_extra_state"):
+                self.computed = True
+        if self.computed:
+            seen = {id(slot.tensor) for slot in named.values()}
+            named |= {s.path: s for s in filled if s.persistent and id(s.tensor) not in seen}
+        self.names, self.slots = tuple(named), list(named.values())
+        unsaved = {slot.path for slot in slots if slot.tensor is not None or not slot.persistent}
+        self.hidden = unsaved - {slot.path for slot in self.slots} - set(named)
+
+        self._holders = [slot.holder for slot in self.slots]
+        self._keys = [slot.key for slot in self.slots]
+        self._vacant = [slot for slot in slots if slot.tensor is None and slot.persistent]
+        self._modules = list(module.modules())
+        self._children = list(map(copy.copy, map(_children, self._modules)))
+        self._tables = [
+            table
+            for m in self._modules
+            for table in (m._parameters, m._buffers, m._non_persistent_buffers_set)
+        ]
+        self._lengths = list(map(len, self._tables))
+        self.tensors = self._read()
+
+    def _read(self) -> list["Tensor"]:
+        return list(map(operator.getitem, self._holders, self._keys))
+
+    def is_current(self) -> bool:
+        """Tell whether the module still has the same submodules and the same tensors."""
+        try:
+            return (
+                list(map(_children, self._modules)) == self._children
+                and list(map(len, self._tables)) == self._lengths
+                and all(slot.tensor is None for slot in self._vacant)
+                and self._take(self._read())
+            )
+        except KeyError:
+            return False
+
+    def _take(self, tensors: list["Tensor"]) -> bool:
+        """Accept tensors that have replaced others, as buffers do that a forward pass assigns."""
+        if all(map(operator.is_, tensors, self.tensors)):
+            return True
+        # A sharded tensor is replaced by its gathered copy, until `state_dict` reshards.
+        pairs = zip(tensors, self.tensors, strict=True)
+        if any(new is None or is_sharded(old) for new, old in pairs if new is not old):
+            return False
+        self.tensors = tensors
+        return True
+
+
+def tree_of(module: "Module", earlier: Tree | None) -> Tree:
+    """Return a module's tree, which is the earlier one for as long as that is right."""
+    if earlier and earlier.module is module and earlier.is_current():
+        return earlier
+    return Tree(module)

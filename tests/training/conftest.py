@@ -1,0 +1,1 @@
+collect_ignore = ["networks.py", "ranks.py"]  # they have no examples, and import torch
