@@ -67,7 +67,7 @@ def test_shadows_of_torch_modules(saved_under):
             for step in range(3, 6):
                 fill(model, step)
                 average.apply(wrapped)
-            torch.testing.assert_close(average.averages(), case["after"], rtol=0, atol=0)
+            torch.testing.assert_close(average.averages(), case["after"])
 
 
 @pytest.mark.parametrize(

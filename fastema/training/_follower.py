@@ -22,7 +22,9 @@ class Follower:
     """
 
     def __init__(self, module: "Module", average: object) -> None:
-        self.module = _plain_copy(module, {id(average): average}).eval().requires_grad_(False)
+        self.module = _plain_copy(module, {id(average): average}).eval()
+        for parameter in self.module.parameters():
+            parameter.detach_()
         self._tree: Tree | None = None
 
     def follow(self, store: Store, live: Found | None = None, moved: bool = True) -> None:

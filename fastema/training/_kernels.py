@@ -14,10 +14,12 @@ from numba import types
 
 from fastema._data.arrays import Array
 from fastema._jit.compile import build, builder, inline
-from fastema._jit.memory import ADDRESS, ADDRESSES, claim, set_word, word
+from fastema._jit.memory import ADDRESS, ADDRESSES, claim, fetch, set_word, word
 from fastema._jit.primitives import Emitter, primitive
 
 CHUNK = 1 << 16
+_BLOCK, _AHEAD = 64, 1024  # elements: between two prefetches, and how far ahead those are
+_LINE = 64  # bytes
 BLEND, MOMENTUM, NESTEROV = range(3)
 _FLOAT16, _BFLOAT16, _FLOAT32, _FLOAT64 = range(4)
 KINDS = {"float16": _FLOAT16, "bfloat16": _BFLOAT16, "float32": _FLOAT32, "float64": _FLOAT64}
@@ -151,6 +153,30 @@ def _packed(run: Run) -> Run:
     return run[0], run[1], _width(run[0])
 
 
+@inline
+def _from(run: Run, i: int) -> Run:
+    return run[0], run[1] + i * run[2], run[2]
+
+
+@inline
+def _fetch_block(run: Run) -> None:
+    for offset in range(0, _BLOCK * _width(run[0]), _LINE):
+        fetch(run[1] + offset)
+
+
+@inline
+def _update_blocks(rule: int, a: Run, b: Run, c: Run, count: int, decay: float, gain: float) -> None:
+    """`_update`, for whole blocks with no gaps. With constant strides the loop is vectorised."""
+    a, b, c = _packed(a), _packed(b), _packed(c)
+    for i in range(0, count, _BLOCK):
+        if i + _AHEAD < count:  # the CPU does not look ahead past the end of a page
+            _fetch_block(_from(a, i + _AHEAD))
+            _fetch_block(_from(c, i + _AHEAD))
+            if rule != BLEND:
+                _fetch_block(_from(b, i + _AHEAD))
+        _update(rule, (_from(a, i), _from(b, i), _from(c, i)), _BLOCK, decay, gain)
+
+
 _ALL = [(BLEND, kinds) for kinds in itertools.product(KINDS.values(), repeat=2)]
 _ALL += itertools.product((MOMENTUM, NESTEROV), itertools.product(KINDS.values(), repeat=3))
 
@@ -183,9 +209,10 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
                 a = _run(first, 0, item, index, axes, addresses)
                 b = _run(second, 1, item, index, axes, addresses)
                 c = _run(third, last, item, index, axes, addresses)
-                if a[2] == _width(first) and b[2] == _width(second) and c[2] == _width(third):
-                    # With constant strides the loop is vectorised.
-                    _update(rule, (_packed(a), _packed(b), _packed(c)), count, decay, gain)
+                packed = a[2] == _width(first) and b[2] == _width(second) and c[2] == _width(third)
+                if packed and count >= _BLOCK:
+                    count -= count % _BLOCK  # the rest is the next run
+                    _update_blocks(rule, a, b, c, count, decay, gain)
                 else:
                     _update(rule, (a, b, c), count, decay, gain)
                 done += count
