@@ -1,21 +1,22 @@
 """Updates the shadows, with all checks and planning done once for as long as nothing changes."""
 
+import operator
 from collections.abc import Hashable
 
 import numpy as np
 
 from fastema.training import _copying, _memory, _names
 from fastema.training._kernels import BLEND
-from fastema.training._memory import Layout, is_tensor, local, torch_class
+from fastema.training._memory import Layout, Marks, is_tensor, local, torch_class
 from fastema.training._names import Patterns
 from fastema.training._pairing import Pairing
 from fastema.training._plan import Plan
 from fastema.training._store import Placement, Shadow, Store
-from fastema.training._variables import Found, Variables, examine, with_ties
+from fastema.training._variables import Found, examine, with_ties
 
 
 class Binding:
-    """Gives each variable a shadow on the right device, shared only while the variable is tied.
+    """The shadows for some variables, and how to update them from variables of the same form.
 
     Parameters
     ----------
@@ -28,102 +29,115 @@ class Binding:
     def __init__(
         self, found: Found, pairing: Pairing, placement: Placement, copy: Patterns, loaded: bool
     ) -> None:
-        self._naming, self._positions = found.naming, pairing.positions
-        self._plain = found.tree is not None
-        self._in_order = self._positions == list(range(len(found.arrays)))
-        self.variables = given = pairing.variables
-        names, layouts = given.schema.naming.names, pairing.layouts
-        copied = _copied(given, layouts, copy)
+        self.store, firsts = _place(pairing, placement, _copied(pairing, copy), loaded)
+        shadows, layouts = list(self.store.shadows.values()), pairing.layouts
 
-        shadows: dict[Hashable, Shadow] = {}
-        firsts: dict[Hashable, int] = {}
-        taken: set[int] = set()
-        self._ties: list[tuple[int, int]] = []  # a variable, and the first that has its shadow
-        for i, name in enumerate(names):
-            old = pairing.store.shadows.get(name)
-            first = firsts.setdefault((old and id(old.array), given.identity(i)), i)
-            if first != i:
-                self._ties.append((i, first))
-                shadows[name] = shadows[names[first]]
-                continue
-            variable, layout = given.arrays[i], layouts[i]
-            dtype = _dtype(old, layout, name in copied, placement)
-            if (
-                old
-                and id(old.array) not in taken
-                and _suits(old, name in copied, layout, dtype, placement, loaded)
-            ):
-                array = old.array
-                taken.add(id(array))
-            else:
-                value = old.array if old else variable
-                array = placement.new(value, dtype, variable, layout, name in copied)
-            shadows[name] = Shadow(array, layout.dtype, name in copied)
-        self.store = Store(shadows, pairing.store.plain)
+        self._kind = found.naming, found.tree is None
+        in_order = pairing.positions == list(range(len(found.arrays)))
+        self._positions = None if in_order else pairing.positions
+        self._variables = pairing.variables
+        self._can_mark = all(layout.tensor and not layout.sharding for layout in layouts)
+        self._marks: Marks | None = None
+        self._ties = [(i, first) for i, first in enumerate(firsts) if i != first]
 
         # Views of our own, whose forms nobody else can change.
-        shards = [local(shadow.array) for shadow in shadows.values()]
+        shards = [local(shadow.array) for shadow in shadows]
         self._views = [shard.detach() if is_tensor(shard) else shard.view() for shard in shards]
-        self._tensors = all(layout.tensor for layout in layouts)
-        self._own = list(firsts.values())
-        self._copied = [i for i in self._own if names[i] in copied]
-        blended = [i for i in self._own if names[i] not in copied]
-        self._plan = Plan(BLEND, [list(map(_memory.layout_of, self._views)), layouts], blended)
+        forms, self._addresses = _memory.survey(self._views)
+        self._own = sorted(set(firsts))
+        self._copied = [i for i in self._own if shadows[i].copied]
+        self._tensors = {id(shadows[i].array): i for i in self._own if layouts[i].tensor}
+        blended = [i for i in self._own if not shadows[i].copied]
+        self._plan = Plan(BLEND, [list(map(forms.layout, range(len(shadows)))), layouts], blended)
 
     def take(self, found: Found) -> bool:
         """Take these variables for the next update, if they have the form of the last ones."""
-        if found.naming != self._naming or (found.tree is not None) != self._plain:
+        if (found.naming, found.tree is None) != self._kind:
             return False
-        last, arrays = self.variables, found.arrays
-        if not self._in_order:
+        last, arrays = self._variables, found.arrays
+        if self._positions:
             arrays = list(map(arrays.__getitem__, self._positions))
-        if last.are_still(arrays):
+        if self._marks and self._marks.fit(arrays):
             return True
         given = examine(Found(last.schema.naming, arrays))
         if given.schema != last.schema:
             return False
         if any(given.identity(i) != given.identity(first) for i, first in self._ties):
             return False
-        self.variables = given
+        # Marks are of no use to a loop that makes new tensors at each step.
+        steady = self._can_mark and all(map(operator.is_, arrays, last.arrays))
+        self._variables, self._marks = given, Marks(arrays) if steady else None
         return True
 
-    def update(self, decay: float, gain: float) -> None:
-        """Set each shadow to `decay * shadow + gain * variable`, or to a copied variable."""
-        views, given = self._views, self.variables
+    def update(self, decay: float, gain: float, exposed: set[int]) -> None:
+        """Set each shadow to `decay * shadow + gain * variable`, or to a copied variable.
+
+        `exposed` has the ids of the shadows that the user may hold. Only those can be known to
+        autograd, or have been moved with their views by `share_memory_`.
+        """
+        views, given = self._views, self._variables
         if decay:
-            # `share_memory_` moves a tensor and its views, so their addresses cannot be kept.
-            ours = _memory.pointers(views) if self._tensors else _memory.survey(views)[1]
-            self._plan.run([views, given.arrays], np.array([ours, given.addresses]), decay, gain)
-        copied = self._copied if decay else self._own
-        _copying.copy([views[i] for i in copied], [local(given.arrays[i]) for i in copied])
+            watched = [self._tensors[key] for key in exposed if key in self._tensors]
+            self._addresses[watched] = [views[i].data_ptr() for i in watched]
+            addresses = np.array([self._addresses, given.addresses])
+            _copying.announce([views[i] for i in watched])
+            self._plan.run([views, given.arrays], addresses, decay, gain)
+        if copied := self._copied if decay else self._own:
+            _copying.copy([views[i] for i in copied], [local(given.arrays[i]) for i in copied])
 
 
-def _copied(given: Variables, layouts: list[Layout], patterns: Patterns) -> set[Hashable]:
+def _copied(pairing: Pairing, patterns: Patterns) -> set[Hashable]:
     """Return the names of the variables that are not averaged."""
-    naming = given.schema.naming
-    arrays = zip(naming.names, given.arrays, strict=True)
-    parameter = torch_class("Parameter", ".nn")
-    trained = {name for name, array in arrays if isinstance(array, parameter)}
-    chosen = _names.matching(naming.names, patterns) | _names.power_vectors(naming.names) - trained
-    integers = {n for n, lay in zip(naming.names, layouts, strict=True) if lay.holds == "integers"}
-    return with_ties(Found(naming, given.arrays), chosen) | integers
+    found = Found(pairing.variables.schema.naming, pairing.variables.arrays)
+    names, parameter = found.naming.names, torch_class("Parameter", ".nn")
+    trained = {name for i, name in enumerate(names) if isinstance(found.arrays[i], parameter)}
+    integers = {name for i, name in enumerate(names) if pairing.layouts[i].holds == "integers"}
+    chosen = _names.matching(names, patterns) | (_names.power_vectors(names) - trained)
+    return with_ties(found, chosen) | integers
 
 
-def _dtype(old: Shadow | None, variable: Layout, copied: bool, placement: Placement) -> str:
-    if copied:
-        return variable.dtype
-    if old and not old.copied:
-        return _memory.layout_of(old.array).dtype
-    return placement.default_dtype(variable)
+def _place(
+    pairing: Pairing, placement: Placement, copied: set[Hashable], loaded: bool
+) -> tuple[Store, list[int]]:
+    """Give each variable a shadow on the right device, shared only while the variable is tied.
+
+    Also return for each the position of the first variable that has its shadow.
+    """
+    given, names = pairing.variables, pairing.variables.schema.naming.names
+    shadows: dict[Hashable, Shadow] = {}
+    seen: dict[Hashable, int] = {}
+    firsts = []
+    taken: set[int] = set()
+    for i, (name, variable, layout) in enumerate(
+        zip(names, given.arrays, pairing.layouts, strict=True)
+    ):
+        old = pairing.store.shadows.get(name)
+        firsts.append(seen.setdefault((old and id(old.array), given.identity(i)), i))
+        if firsts[i] != i:
+            shadows[name] = shadows[names[firsts[i]]]
+            continue
+        is_copied = name in copied
+        if is_copied:
+            dtype = layout.dtype
+        elif old and not old.copied:
+            dtype = _memory.layout_of(old.array).dtype
+        else:
+            dtype = placement.default_dtype(layout)
+        array = old.array if old else variable
+        free = old and old.copied == is_copied and id(array) not in taken
+        if not (free and _suits(_memory.layout_of(array), layout, dtype, placement, loaded)):
+            array = placement.new(array, dtype, variable, layout, is_copied)
+        taken.add(id(array))
+        shadows[name] = Shadow(array, layout.dtype, is_copied)
+    return Store(shadows, pairing.store.plain), firsts
 
 
 def _suits(
-    old: Shadow, copied: bool, variable: Layout, dtype: str, placement: Placement, loaded: bool
+    shadow: Layout, variable: Layout, dtype: str, placement: Placement, loaded: bool
 ) -> bool:
     """Tell whether a shadow can stay in the memory that it has."""
-    ours = _memory.layout_of(old.array)
     return (
-        (old.copied, ours.dtype, ours.sharding) == (copied, dtype, variable.sharding)
-        and ours.device == (placement.device or variable.device)
-        and not (loaded and ours.order != variable.order)
+        (shadow.dtype, shadow.sharding) == (dtype, variable.sharding)
+        and shadow.device == (placement.device or variable.device)
+        and not (loaded and shadow.order != variable.order)
     )

@@ -63,7 +63,7 @@ def copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:
         with torch.inference_mode():  # which may write to any tensor
             for pairs in groups.values():
                 torch._foreach_copy_(*zip(*pairs, strict=True))
-        announce([target for target in targets if not isinstance(target, np.ndarray)])
+        announce(targets)
 
 
 def _parts(target: "torch.Tensor", source: "torch.Tensor") -> tuple[Array, Array]:
@@ -102,9 +102,9 @@ def overwrite(targets: Sequence[Array], sources: Sequence[Array]) -> None:
     copy(targets, sources)
 
 
-def announce(tensors: Sequence[Array]) -> None:
-    """Tell autograd and autocast that these tensors were written to behind their backs."""
-    if tensors:
+def announce(arrays: Sequence[Array]) -> None:
+    """Tell autograd and autocast that any tensors here were written to behind their backs."""
+    if tensors := [array for array in arrays if not isinstance(array, np.ndarray)]:
         import torch
 
         torch.autograd.graph.increment_version(tensors)

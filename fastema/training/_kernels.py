@@ -1,7 +1,9 @@
 """Elementwise updates of many arrays in one call.
 
 Operands are addresses and byte strides, so one kernel serves NumPy and torch in any layout. The
-elements of all arrays are counted off in one sequence, which is cut into tasks of `CHUNK`.
+elements of all arrays are counted off in one sequence, which is cut into tasks of `CHUNK`. Each
+thread works through a stretch of those, and then helps with the others. So it mostly meets the
+same memory at each step, some of which its caches still hold.
 """
 
 import itertools
@@ -14,12 +16,12 @@ from numba import types
 
 from fastema._data.arrays import Array
 from fastema._jit.compile import build, builder, inline
-from fastema._jit.memory import ADDRESS, ADDRESSES, claim, fetch, set_word, word
+from fastema._jit.memory import ADDRESS, ADDRESSES, as_int, claim, fetch, set_word, word
 from fastema._jit.primitives import Emitter, primitive
 
 CHUNK = 1 << 16
 _BLOCK, _AHEAD = 64, 1024  # elements: between two prefetches, and how far ahead those are
-_LINE = 64  # bytes
+LINE = 64  # bytes of a cache line
 BLEND, MOMENTUM, NESTEROV = range(3)
 _FLOAT16, _BFLOAT16, _FLOAT32, _FLOAT64 = range(4)
 KINDS = {"float16": _FLOAT16, "bfloat16": _BFLOAT16, "float32": _FLOAT32, "float64": _FLOAT64}
@@ -160,12 +162,14 @@ def _from(run: Run, i: int) -> Run:
 
 @inline
 def _fetch_block(run: Run) -> None:
-    for offset in range(0, _BLOCK * _width(run[0]), _LINE):
+    for offset in range(0, _BLOCK * _width(run[0]), LINE):
         fetch(run[1] + offset)
 
 
 @inline
-def _update_blocks(rule: int, a: Run, b: Run, c: Run, count: int, decay: float, gain: float) -> None:
+def _update_blocks(
+    rule: int, a: Run, b: Run, c: Run, count: int, decay: float, gain: float
+) -> None:
     """`_update`, for whole blocks with no gaps. With constant strides the loop is vectorised."""
     a, b, c = _packed(a), _packed(b), _packed(c)
     for i in range(0, count, _BLOCK):
@@ -187,6 +191,7 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
 
     Its arguments are a counter, then:
 
+    - `stretches` and `threads`, their number: a counter of tasks for each thread, a `LINE` apart;
     - `starts[item]`: the count of elements in earlier items, and at the end the total;
     - `axes[item]`: a row of lengths, innermost first, then a row of strides for each operand;
     - `addresses[operand, item]`;
@@ -196,10 +201,22 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
     last = len(kinds) - 1
 
     def update(
-        counter: int, starts: Array, axes: Array, addresses: Array, decay: float, gain: float
+        counter: int,
+        stretches: int,
+        threads: int,
+        starts: Array,
+        axes: Array,
+        addresses: Array,
+        decay: float,
+        gain: float,
     ) -> None:
-        item, task = 0, claim(counter)
-        while task >= 0:
+        own = claim(counter)
+        item = finished = 0
+        while finished < threads:
+            task = claim(as_int(stretches) + (own + finished) % threads * LINE)
+            if task < 0:
+                item, finished = 0, finished + 1
+                continue
             done, stop = task * CHUNK, min((task + 1) * CHUNK, starts[-1])
             while done < stop:
                 while starts[item + 1] <= done:
@@ -216,10 +233,10 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
                 else:
                     _update(rule, (a, b, c), count, decay, gain)
                 done += count
-            task = claim(counter)
 
     tables = types.int64[::1], types.int64[:, :, ::1], types.int64[:, ::1]
-    return build(update, ADDRESS, *tables, types.float64, types.float64, variant=(rule, kinds)).call
+    arguments = ADDRESS, ADDRESS, types.int64, *tables, types.float64, types.float64
+    return build(update, *arguments, variant=(rule, kinds)).call
 
 
 @builder()

@@ -102,25 +102,31 @@ def _survey_tensors(
         tensors = list(map(local, tensors))
     readers = _device, _dtype, _shape, torch.Tensor.stride, torch.Tensor.is_neg
     columns = [tuple(map(read, tensors)) for read in readers]
-    return Forms._make([*columns, shardings]), pointers(tensors)
+    addresses = np.fromiter(map(torch.Tensor.data_ptr, tensors), np.int64, len(tensors))
+    return Forms._make([*columns, shardings]), addresses
 
 
-def pointers(tensors: Sequence[Array]) -> np.ndarray:
-    """Return the addresses of tensors that are not sharded."""
-    return np.fromiter(map(sys.modules["torch"].Tensor.data_ptr, tensors), np.int64, len(tensors))
+class Marks:
+    """Some tensors as they are now, none of them sharded. It sees a change in half a survey's time."""
 
+    def __init__(self, tensors: Sequence["torch.Tensor"]) -> None:
+        once = functools.cache(tuple)  # a training step leaves the caches cold, so less is faster
+        self._rows = [(t, t.data_ptr(), t.dtype, once(t.shape), once(t.stride())) for t in tensors]
 
-def are_unchanged(tensors: Sequence[Array], forms: Forms, addresses: np.ndarray) -> bool:
-    """Tell whether the very tensors that gave this survey, none of them sharded, still would.
-
-    It takes half as long as a survey: a tensor that has kept its address has kept its device.
-    """
-    return (
-        pointers(tensors).tobytes() == addresses.tobytes()
-        and tuple(map(_dtype, tensors)) == forms.dtypes
-        and tuple(map(_shape, tensors)) == forms.shapes
-        and tuple(map(sys.modules["torch"].Tensor.stride, tensors)) == forms.strides
-    )
+    def fit(self, tensors: Sequence["torch.Tensor"]) -> bool:
+        """Tell whether these are the same tensors, unchanged but for their values."""
+        for tensor, (known, address, dtype, shape, strides) in zip(
+            tensors, self._rows, strict=True
+        ):
+            if (
+                tensor is not known
+                or tensor.data_ptr() != address  # which tells of its device too
+                or tensor.dtype is not dtype
+                or tensor.shape != shape
+                or tensor.stride() != strides
+            ):
+                return False
+        return True
 
 
 class Layout(NamedTuple):

@@ -1,13 +1,15 @@
 """Sorts a set of arrays into a few fused calls, once for as long as their forms stay the same."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fastema._threads import share
+from fastema._jit.memory import WORD
+from fastema._threads import helpers_for, share
 from fastema.training import _copying, _memory
-from fastema.training._kernels import CHUNK, KINDS, kernel
+from fastema.training._kernels import CHUNK, KINDS, LINE, kernel
 from fastema.training._memory import Array, Layout
 
 _KERNEL_DEVICE = "cpu"
@@ -41,12 +43,14 @@ class Plan:
             else:
                 self._staged.append(i)
         self._calls = [_Call(rule, columns, group) for group in direct.values()]
-        self._tensors = [[i for i in items if column[i].tensor] for column in columns[:-1]]
 
     def run(
         self, columns: Sequence[Sequence[Array]], addresses: np.ndarray, decay: float, gain: float
     ) -> None:
-        """Update arrays that have the planned layouts and lie at `addresses[column, item]`."""
+        """Update arrays that have the planned layouts and lie at `addresses[column, item]`.
+
+        The caller has to `announce` that.
+        """
         for call in self._calls:
             call.run(addresses, decay, gain)
         for i in self._staged:
@@ -55,8 +59,6 @@ class Plan:
             from fastema.training import _device
 
             _device.update(self._rule, [[c[i] for i in group] for c in columns], decay, gain)
-        for column, tensors in zip(columns, self._tensors, strict=False):
-            _copying.announce([column[i] for i in tensors])
 
 
 class _Call:
@@ -75,7 +77,20 @@ class _Call:
 
     def run(self, addresses: np.ndarray, decay: float, gain: float) -> None:
         ours = addresses.take(self._items, axis=1)
-        share(self._kernel, self._tasks, self._starts, self._axes, ours, decay, gain)
+        threads = 1 + helpers_for(self._tasks)
+        stretches = _stretches(self._tasks, threads).copy()
+        share(
+            self._kernel, threads, stretches, threads, self._starts, self._axes, ours, decay, gain
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _stretches(tasks: int, threads: int) -> np.ndarray:
+    """Return a counter for each thread's stretch of the tasks, each in a cache line of its own."""
+    edges = np.arange(threads + 1) * tasks // threads
+    counters = np.zeros((threads, LINE // WORD), np.int64)
+    counters[:, 0], counters[:, 1] = edges[:-1], edges[1:]
+    return counters
 
 
 def _axes(row: Sequence[Layout]) -> list[list[int]]:

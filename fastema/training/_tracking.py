@@ -1,6 +1,6 @@
 """What an average knows of its variables in this process. None of it is saved."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from fastema.training._binding import Binding
 from fastema.training._follower import Follower
@@ -16,6 +16,7 @@ class Tracker:
         self.roster: Roster | None = None
         self.binding: Binding | None = None
         self.follower: Follower | None = None
+        self.exposed: set[int] = set()  # the ids of shadows that others may hold
         self.lent = 0  # `averaged` blocks now open
         self._names: dict[int, Hashable] = {}  # of the arrays by id, filled when first needed
 
@@ -25,6 +26,9 @@ class Tracker:
     def remember(self, variables: Given, found: Found) -> None:
         self.source = found.arrays if isinstance(variables, Iterator) else variables
         self.last, self._names = found, {}
+
+    def expose(self, shadows: Iterable[Array]) -> None:
+        self.exposed.update(map(id, shadows))
 
     def name_of(self, variable: Array) -> Hashable:
         if self.last:

@@ -1,7 +1,6 @@
 """Turns what a user calls variables into checked, named arrays."""
 
 import functools
-import operator
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
@@ -88,7 +87,6 @@ class Variables(NamedTuple):
     schema: Schema
     arrays: list[Array]
     addresses: np.ndarray
-    dense_tensors: bool  # whether all of them are tensors, and none is sharded
 
     def identity(self, i: int) -> Hashable:
         """Return a key that tied arrays share: the same elements of the same memory."""
@@ -96,14 +94,6 @@ class Variables(NamedTuple):
         if not layout.addressed:
             return _memory.in_storage(array), layout
         return self.addresses.item(i) or id(array), layout
-
-    def are_still(self, arrays: Sequence[Array]) -> bool:
-        """Tell whether these are the same tensors, unchanged but for their values."""
-        return (
-            self.dense_tensors
-            and all(map(operator.is_, arrays, self.arrays))
-            and _memory.are_unchanged(arrays, self.schema.forms, self.addresses)
-        )
 
 
 def find(argument: str, given: Given, earlier: Tree | None = None) -> Found:
@@ -127,8 +117,7 @@ def examine(found: Found) -> Variables:
     if not arrays:
         raise ValueError(f"{naming.argument} is empty; it must be {_ACCEPTED}")
     kinds = set(map(type, arrays))
-    plain = all(map(_is_plain, kinds))
-    if not plain:
+    if not all(map(_is_plain, kinds)):
         arrays = [_plain(naming.label(i), array) for i, array in enumerate(arrays)]
         kinds = set(map(type, arrays))
     try:
@@ -138,8 +127,7 @@ def examine(found: Found) -> Variables:
         raise
     if np.count_nonzero(addresses) < len(arrays):
         _check_storage(naming.label, arrays, np.flatnonzero(addresses == 0).tolist())
-    tensors = not any(issubclass(kind, np.ndarray) for kind in kinds)
-    return Variables(Schema(naming, forms), arrays, addresses, plain and tensors)
+    return Variables(Schema(naming, forms), arrays, addresses)
 
 
 def gather(argument: str, given: Given, like: Schema | None = None) -> Variables:

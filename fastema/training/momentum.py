@@ -76,6 +76,7 @@ def momentum_step(
         plan = _prepare(rule, (*schemas[:2], gradients.schema), repeats)[0]
         addresses[-1] = gradients.addresses
     plan.run([velocities.arrays, xs.arrays, gradients.arrays], addresses, momentum, lr)
+    _copying.announce([*velocities.arrays, *xs.arrays])
 
 
 @functools.lru_cache(maxsize=256)

@@ -119,7 +119,7 @@ class ExponentialMovingAverage:
             self._bind(found)
         assert tracker.binding
         if gain and not first:
-            tracker.binding.update(decay, gain)
+            tracker.binding.update(decay, gain, tracker.exposed)
         self._progress = progress
         tracker.remember(variables, found)
         if tracker.follower:
@@ -147,6 +147,7 @@ class ExponentialMovingAverage:
         if name not in shadows:
             name = self._store.spelling(name)
         if name in shadows:
+            self._tracker.expose([shadows[name].array])
             return shadows[name].array
         if last and name in last.naming.names:
             raise ValueError(f"{name!r} is excluded, so it has no shadow")
@@ -263,6 +264,7 @@ class ExponentialMovingAverage:
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the variables and every private class out of pickles and deep copies."""
+        self._tracker.expose(self._store.arrays.values())  # multiprocessing moves what it pickles
         state = {
             key: value for key, value in vars(self).items() if key not in ("_store", "_tracker")
         }
@@ -283,6 +285,7 @@ class ExponentialMovingAverage:
         shadows = vars(self).pop("_shadows")
         self._store = Store.load(shadows, None) if shadows else Store({})
         self._tracker = Tracker()
+        self._tracker.expose(self._store.arrays.values())  # a shallow copy shares them
 
     @property
     def _placement(self) -> Placement:

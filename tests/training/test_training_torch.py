@@ -1,5 +1,6 @@
 import copy
 import io
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -188,6 +189,36 @@ def test_memory_may_move_between_calls():
     x.share_memory_()
     ema.apply(x)
     assert (ema.average(x) == 1.5).all()
+
+
+def test_shadows_may_be_sent_to_another_process():
+    x, ema = torch.zeros(100_000), EMA(0.5)
+    for _ in range(3):
+        ema.apply(x)
+    ForkingPickler.dumps(ema)  # which moves them to shared memory
+    ema.apply(x + 2)
+    assert ema.average(0).is_shared()
+    assert (ema.average(0) == 1).all()
+
+
+def test_autograd_sees_an_update_of_a_shadow():
+    x, ema = nn.Parameter(torch.ones(3)), EMA(0.5)
+    ema.apply(x)
+    loss = (x * ema.average(x)).sum()
+    ema.apply(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("view", [torch.t, torch.clone, lambda x: x.view(torch.bfloat16)])
+def test_a_change_is_seen_after_any_number_of_steady_steps(view):
+    x, ema = torch.arange(4, dtype=torch.float16).view(2, 2), EMA(0.5)
+    for _ in range(4):
+        ema.apply(x)
+    before, x.data = x.clone(), view(x)
+    x *= 2
+    ema.apply(x)
+    assert_close(ema.average(x), (before.float() + x.float()) / 2)
 
 
 def test_arrays_and_tensors_may_be_mixed():
