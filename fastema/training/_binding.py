@@ -36,7 +36,7 @@ class Binding:
         in_order = pairing.positions == list(range(len(found.arrays)))
         self._positions = None if in_order else pairing.positions
         self._variables = pairing.variables
-        self._can_mark = all(layout.tensor and not layout.sharding for layout in layouts)
+        self._whole_tensors = all(layout.tensor and not layout.sharding for layout in layouts)
         self._marks: Marks | None = None
         self._ties = [(i, first) for i, first in enumerate(firsts) if i != first]
 
@@ -44,10 +44,13 @@ class Binding:
         shards = [local(shadow.array) for shadow in shadows]
         self._views = [shard.detach() if is_tensor(shard) else shard.view() for shard in shards]
         forms, self._addresses = _memory.survey(self._views)
-        self._own = sorted(set(firsts))
-        self._copied = [i for i in self._own if shadows[i].copied]
-        self._tensors = {id(shadows[i].array): i for i in self._own if layouts[i].tensor}
-        blended = [i for i in self._own if not shadows[i].copied]
+        own = sorted(set(firsts))
+        self._tensors = {id(shadows[i].array): i for i in own if layouts[i].tensor}
+        self._all, self._copies = (
+            self._groups(own),
+            self._groups([i for i in own if shadows[i].copied]),
+        )
+        blended = [i for i in own if not shadows[i].copied]
         self._plan = Plan(BLEND, [list(map(forms.layout, range(len(shadows)))), layouts], blended)
 
     def take(self, found: Found) -> bool:
@@ -65,7 +68,7 @@ class Binding:
         if any(given.identity(i) != given.identity(first) for i, first in self._ties):
             return False
         # Marks are of no use to a loop that makes new tensors at each step.
-        steady = self._can_mark and all(map(operator.is_, arrays, last.arrays))
+        steady = self._whole_tensors and all(map(operator.is_, arrays, last.arrays))
         self._variables, self._marks = given, Marks(arrays) if steady else None
         return True
 
@@ -77,13 +80,20 @@ class Binding:
         """
         views, given = self._views, self._variables
         if decay:
-            watched = [self._tensors[key] for key in exposed if key in self._tensors]
-            self._addresses[watched] = [views[i].data_ptr() for i in watched]
+            if watched := [self._tensors[key] for key in exposed if key in self._tensors]:
+                tensors = [views[i] for i in watched]
+                self._addresses[watched] = _memory.pointers(tensors)
+                _copying.announce(tensors)
             addresses = np.array([self._addresses, given.addresses])
-            _copying.announce([views[i] for i in watched])
             self._plan.run([views, given.arrays], addresses, decay, gain)
-        if copied := self._copied if decay else self._own:
-            _copying.copy([views[i] for i in copied], [local(given.arrays[i]) for i in copied])
+        for group in self._copies if decay else self._all:
+            sources = [given.arrays[i] for i in group]
+            shards = sources if self._whole_tensors else list(map(local, sources))
+            _copying.copy_alike([views[i] for i in group], shards)
+
+    def _groups(self, items: list[int]) -> list[list[int]]:
+        pairs = [(self._views[i], self._variables.arrays[i]) for i in items]
+        return [[items[k] for k in group] for group in _copying.alike(pairs)]
 
 
 def _copied(pairing: Pairing, patterns: Patterns) -> set[Hashable]:

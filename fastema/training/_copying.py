@@ -35,6 +35,11 @@ def clone(
     return target
 
 
+def clone_as(source: Array, other: "torch.Tensor") -> "torch.Tensor":
+    """Return a copy of a tensor with the dtype and device of another."""
+    return clone(source, str(other.dtype).removeprefix("torch."), other.device)
+
+
 def exported(source: Array, dtype: str | None = None) -> Array:
     """Return a whole, C-ordered copy in memory of its own, as safetensors needs it."""
     if isinstance(source, np.ndarray):
@@ -51,23 +56,37 @@ def exported(source: Array, dtype: str | None = None) -> Array:
 
 def copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:
     """Write each source into its target, where autograd and autocast see it."""
-    groups: dict[Hashable, list[tuple[Array, Array]]] = defaultdict(list)
-    for target, source in zip(targets, sources, strict=True):
-        if isinstance(target, np.ndarray):
-            np.copyto(target, source, casting="unsafe")
-        else:
-            groups[target.device, target.dtype, source.dtype].append(_parts(target, source))
-    if groups:
-        import torch
+    pairs = [_parts(target, source) for target, source in zip(targets, sources, strict=True)]
+    for group in alike(pairs):
+        copy_alike(*zip(*(pairs[i] for i in group), strict=True))
+    announce([target for target in targets if is_sharded(target)])  # a shard has its own version
 
-        with torch.inference_mode():  # which may write to any tensor
-            for pairs in groups.values():
-                torch._foreach_copy_(*zip(*pairs, strict=True))
-        announce(targets)
+
+def alike(pairs: Sequence[tuple[Array, Array]]) -> list[list[int]]:
+    """Return the positions of targets and sources, in groups that one fused call can copy."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for i, (target, source) in enumerate(pairs):
+        groups[target.device, target.dtype, source.dtype].append(i)
+    return list(groups.values())
+
+
+def copy_alike(targets: Sequence[Array], sources: Sequence[Array]) -> None:
+    """`copy`, for one group of arrays that are neither sharded nor expanded."""
+    if isinstance(targets[0], np.ndarray):
+        for target, source in zip(targets, sources, strict=True):
+            np.copyto(target, source, casting="unsafe")
+        return
+    import torch
+
+    with torch.inference_mode():  # which may write to any tensor
+        torch._foreach_copy_(targets, sources)
+    torch.clear_autocast_cache()
 
 
 def _parts(target: "torch.Tensor", source: "torch.Tensor") -> tuple[Array, Array]:
     """Return the memory that this rank has to write, and what goes there."""
+    if isinstance(target, np.ndarray):
+        return target, source
     import torch
 
     if is_sharded(target):
@@ -98,7 +117,7 @@ def overwrite(targets: Sequence[Array], sources: Sequence[Array]) -> None:
     """`copy`, after giving new memory to any tensor that has another shape, as a cache may."""
     for target, source in zip(targets, sources, strict=True):
         if not isinstance(target, np.ndarray) and target.shape != source.shape:
-            target.data = clone(source, str(target.dtype).removeprefix("torch."), target.device)
+            target.data = clone_as(source, target)
     copy(targets, sources)
 
 

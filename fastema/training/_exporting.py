@@ -26,21 +26,21 @@ def of_store(store: Store) -> dict[Hashable, object]:
 
 def of_variables(found: Found, pairing: Pairing, device: str | None) -> dict[Hashable, object]:
     """Return all that `found` holds, with averages in place of the variables that have them."""
-    names, tree = list(found.naming.names), found.tree
-    averages = {}
+    tree, shadows = found.tree, pairing.store.shadows
+    dtypes = {name: layout.dtype for name, layout in zip(shadows, pairing.layouts, strict=True)}
+    state: dict[Hashable, object]
     if tree and tree.computed:  # only its own `state_dict` knows what to make of the averages
         with lend(*pairing.writable(), tree, device):
-            state = plain_state(tree.module, keep_vars=False)
+            state, shadows = plain_state(tree.module, keep_vars=False), {}
+    elif tree:
+        state = plain_state(tree.module)
     else:
-        for i, name, layout in zip(
-            pairing.positions, pairing.store.shadows, pairing.layouts, strict=True
-        ):
-            names[i] = name
-            averages[name] = pairing.store.shadows[name].array, layout.dtype
-        state = plain_state(tree.module) if tree else dict(zip(names, found.arrays, strict=True))
+        renamed = dict(zip(pairing.positions, shadows, strict=True))
+        names = (renamed.get(i, name) for i, name in enumerate(found.naming.names))
+        state = dict(zip(names, found.arrays, strict=True))
     for name, live in state.items():
-        if name in averages:
-            state[name] = exported(*averages[name])
+        if name in shadows:
+            state[name] = exported(shadows[name].array, dtypes[name])
         elif is_tensor(live) or isinstance(live, np.ndarray):
             state[name] = exported(live)
         else:  # such as a module's extra state

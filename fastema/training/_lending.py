@@ -41,8 +41,10 @@ def lend(
         stack.callback(write, targets, saved, tree)
         write(targets, averages, tree)
         tensors = list(filter(is_tensor, targets))
-        stack.enter_context(_copied_states(_owners(targets, tree), tensors))
-        if not (tree or device):  # no module is known to take a hook
+        if owners := _owners(targets, tree):
+            stack.enter_context(_copied_states(owners, tensors))
+        # With no module to hook, each tensor takes a second copy, unless `device` is to save room.
+        if not (tree or device):
             for tensor in filter(_can_move, tensors):
                 stack.enter_context(_moved(tensor))
         yield
@@ -53,9 +55,9 @@ def _owners(targets: Sequence[Array], tree: Tree | None) -> list["Module"]:
     if tree:
         return [tree.module]
     registry = sys.modules.get("torch.distributed._composable_state")
-    return (
-        list(registry._module_state_mapping) if registry and any(map(is_sharded, targets)) else []
-    )
+    if registry and any(map(is_sharded, targets)):
+        return list(registry._module_state_mapping)  # every module under `fully_shard`
+    return []
 
 
 def _put_back(tree: Tree, tensors: Sequence["Tensor"], targets: Sequence[Array]) -> None:
@@ -63,18 +65,24 @@ def _put_back(tree: Tree, tensors: Sequence["Tensor"], targets: Sequence[Array])
     lent = set(map(id, targets))
     for slot, old in zip(tree.slots, tensors, strict=True):
         if id(old) in lent and slot.key in slot.holder and (new := slot.tensor) is not old:
-            if new is None or (new.device, new.dtype) == (old.device, old.dtype):
-                slot.holder[slot.key] = old
-            else:  # by `module.to`, which is not to be undone
-                _copying.overwrite([new], [old])
+            slot.holder[slot.key] = old if new is None else _converted(old, new)
+
+
+def _converted(old: "Tensor", new: "Tensor") -> "Tensor":
+    """Return `old`, or if `module.to` has changed the dtype or device, a copy with the new ones."""
+    import torch
+
+    if (new.dtype, new.device) == (old.dtype, old.device):
+        return old
+    copy = _copying.clone_as(old, new)
+    is_parameter = isinstance(old, torch.nn.Parameter)
+    return torch.nn.Parameter(copy, old.requires_grad) if is_parameter else copy
 
 
 def _can_move(tensor: "Tensor") -> bool:
-    return (
-        tensor.is_leaf
-        and tensor._base is None
-        and not (is_sharded(tensor) or tensor.is_inference())
-    )
+    """Tell whether it could be a module's own, and not a view of that or a result."""
+    special = is_sharded(tensor) or tensor.is_inference()
+    return tensor.is_leaf and tensor._base is None and not special
 
 
 @contextlib.contextmanager
@@ -83,29 +91,27 @@ def _moved(tensor: "Tensor") -> Iterator[None]:
     import torch
 
     with torch.inference_mode(False):
-        home, away = tensor.data, _copying.clone(tensor)
-    tensor.data = away
+        home, tensor.data = tensor.data, _copying.clone(tensor)
     try:
         yield
     finally:
-        if in_storage(tensor) == in_storage(away):  # or `module.to` has moved it on
-            tensor.data = home
+        tensor.data = _converted(home, tensor)
 
 
 class _Copier:
     """A hook for `state_dict`, which replaces the views of lent tensors by copies."""
 
     def __init__(self, tensors: Sequence["Tensor"]) -> None:
-        self._lent = {id(tensor): tensor for tensor in tensors}
+        self._lent = set(map(id, tensors))
         self._copies = weakref.WeakValueDictionary[Hashable, "Tensor"]()
 
     def __call__(self, module: "Module", state: dict[str, object], prefix: str, _: object) -> None:
         # They are looked up now, as `module.to` or a first sharded pass may have moved them.
-        tensors = *module.parameters(), *module.buffers()
-        storages = {in_storage(tensor)[0] for tensor in tensors if id(tensor) in self._lent}
+        own = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
+        storages = {in_storage(own[key])[0] for key in own if key in self._lent}
         for name in list(itertools.takewhile(lambda n: n.startswith(prefix), reversed(state))):
             value = state[name]
-            if id(value) in self._lent:  # `keep_vars=True` asks for the variables themselves
+            if id(value) in own:  # `keep_vars=True` asks for the variables themselves
                 continue
             if is_dense(value) and in_storage(value)[0] in storages:
                 state[name] = self._copy(value, state)
@@ -122,9 +128,6 @@ class _Copier:
 @contextlib.contextmanager
 def _copied_states(owners: Sequence["Module"], tensors: Sequence["Tensor"]) -> Iterator[None]:
     """Hook the `state_dict` of these modules and of all their submodules."""
-    if not owners:
-        yield
-        return
     import torch
 
     copier = _Copier(tensors)

@@ -102,12 +102,16 @@ def _survey_tensors(
         tensors = list(map(local, tensors))
     readers = _device, _dtype, _shape, torch.Tensor.stride, torch.Tensor.is_neg
     columns = [tuple(map(read, tensors)) for read in readers]
-    addresses = np.fromiter(map(torch.Tensor.data_ptr, tensors), np.int64, len(tensors))
-    return Forms._make([*columns, shardings]), addresses
+    return Forms._make([*columns, shardings]), pointers(tensors)
+
+
+def pointers(tensors: Sequence[Array]) -> np.ndarray:
+    """Return the addresses of tensors that are not sharded."""
+    return np.fromiter(map(sys.modules["torch"].Tensor.data_ptr, tensors), np.int64, len(tensors))
 
 
 class Marks:
-    """Some tensors as they are now, none of them sharded. It sees a change in half a survey's time."""
+    """Some tensors as they are now, none of them sharded. It sees a change sooner than a survey."""
 
     def __init__(self, tensors: Sequence["torch.Tensor"]) -> None:
         once = functools.cache(tuple)  # a training step leaves the caches cold, so less is faster

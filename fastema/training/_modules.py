@@ -1,9 +1,8 @@
 """Finds a torch module's variables, under the names that they have without any wrapper."""
 
-import copy
 import operator
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping
 from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from fastema.training._memory import is_sharded, is_tensor, torch_class
@@ -54,11 +53,13 @@ def plain_name(module: "Module | None", name: str) -> str:
     return ".".join(kept)
 
 
-def plain_state(module: "Module", keep_vars: bool = True) -> OrderedDict[str, object]:
+def plain_state(module: "Module", keep_vars: bool = True) -> OrderedDict[Hashable, object]:
     """Return the `state_dict` that the module would have without any wrapper."""
     module = unwrapped(module)
     state = module.state_dict(keep_vars=keep_vars)
-    plain = OrderedDict((plain_name(module, name), value) for name, value in state.items())
+    plain = OrderedDict[Hashable, object](
+        (plain_name(module, name), value) for name, value in state.items()
+    )
     # `load_state_dict` reads each submodule's version here. A module's comes after its wrapper's.
     versions = getattr(state, "_metadata", {})
     vars(plain)["_metadata"] = {plain_name(module, name): versions[name] for name in versions}
@@ -122,15 +123,15 @@ class Tree:
         refuse_flattened(slot.tensor for slot in slots)
         state = plain_state(module)  # it reshards, so it comes before any tensor is looked at
         filled = [slot for slot in slots if slot.tensor is not None]
-        by_path = {(slot.path, id(slot.tensor)): slot for slot in filled}
+        by_path: dict[Hashable, Slot] = {(slot.path, id(slot.tensor)): slot for slot in filled}
         by_id = {id(slot.tensor): slot for slot in filled}
 
-        named: dict[str, Slot] = {}
+        named: dict[Hashable, Slot] = {}
         self.computed = False
         for name, value in state.items():
             if slot := by_path.get((name, id(value)), by_id.get(id(value))):
                 named[name] = slot
-            elif is_tensor(value) and not name.endswith("_extra_state"):
+            elif is_tensor(value) and not str(name).endswith("_extra_state"):
                 self.computed = True
         if self.computed:
             seen = {id(slot.tensor) for slot in named.values()}
@@ -139,48 +140,42 @@ class Tree:
         unsaved = {slot.path for slot in slots if slot.tensor is not None or not slot.persistent}
         self.hidden = unsaved - {slot.path for slot in self.slots} - set(named)
 
-        self._holders = [slot.holder for slot in self.slots]
-        self._keys = [slot.key for slot in self.slots]
-        self._vacant = [slot for slot in slots if slot.tensor is None and slot.persistent]
-        self._modules = list(module.modules())
-        self._children = list(map(copy.copy, map(_children, self._modules)))
-        self._tables = [
-            table
-            for m in self._modules
-            for table in (m._parameters, m._buffers, m._non_persistent_buffers_set)
-        ]
+        # What `refresh` looks at: as little as will do, since it runs at each step.
+        watched = self.slots + [slot for slot in slots if slot.tensor is None and slot.persistent]
+        self._holders = [slot.holder for slot in watched]
+        self._keys = [slot.key for slot in watched]
+        self._values = [slot.tensor for slot in watched]
+        self.tensors = self._values[: len(self.slots)]
+        modules = list(module.modules())
+        self._parents = [m for m in modules if m._modules]
+        self._children = [dict(m._modules.items()) for m in self._parents]
+        self._tables = [table for m in modules for table in (m._modules, m._parameters, m._buffers)]
+        self._tables += [m._non_persistent_buffers_set for m in modules if m._buffers]
         self._lengths = list(map(len, self._tables))
-        self.tensors = self._read()
 
-    def _read(self) -> list["Tensor"]:
-        return list(map(operator.getitem, self._holders, self._keys))
-
-    def is_current(self) -> bool:
-        """Tell whether the module still has the same submodules and the same tensors."""
+    def refresh(self) -> bool:
+        """Read the tensors again, and tell whether the module is still built as it was."""
+        if list(map(len, self._tables)) != self._lengths:
+            return False
+        if list(map(_children, self._parents)) != self._children:
+            return False
         try:
-            return (
-                list(map(_children, self._modules)) == self._children
-                and list(map(len, self._tables)) == self._lengths
-                and all(slot.tensor is None for slot in self._vacant)
-                and self._take(self._read())
-            )
+            values = list(map(operator.getitem, self._holders, self._keys))
         except KeyError:
             return False
-
-    def _take(self, tensors: list["Tensor"]) -> bool:
-        """Accept tensors that have replaced others, as buffers do that a forward pass assigns."""
-        if all(map(operator.is_, tensors, self.tensors)):
+        if all(map(operator.is_, values, self._values)):
             return True
-        # A sharded tensor is replaced by its gathered copy, until `state_dict` reshards.
-        pairs = zip(tensors, self.tensors, strict=True)
-        if any(new is None or is_sharded(old) for new, old in pairs if new is not old):
-            return False
-        self.tensors = tensors
+        # A forward pass may assign a new buffer. But what has replaced a sharded tensor is its
+        # gathered copy, which only `state_dict` takes away.
+        for new, old in zip(values, self._values, strict=True):
+            if new is not old and (new is None or old is None or is_sharded(old)):
+                return False
+        self._values, self.tensors = values, values[: len(self.slots)]
         return True
 
 
 def tree_of(module: "Module", earlier: Tree | None) -> Tree:
     """Return a module's tree, which is the earlier one for as long as that is right."""
-    if earlier and earlier.module is module and earlier.is_current():
+    if earlier and earlier.module is module and earlier.refresh():
         return earlier
     return Tree(module)

@@ -18,6 +18,7 @@ _FLOAT32_DECAY = 0.999  # beyond it, float32 shadows stall too far from their va
 # The attribute of a state's dict of shadows that tells of their variables. It is no key, as torch's
 # `_metadata` is none, because torch.distributed.checkpoint loads only into the keys that it saved.
 _NOTES = "_variables"
+_NO_NOTES: tuple[bool | None, dict[Hashable, tuple[str, bool]]] = None, {}
 
 
 class Placement(NamedTuple):
@@ -84,7 +85,7 @@ class Store(NamedTuple):
     @classmethod
     def load(cls, saved: Given, placement: Placement | None) -> "Store":
         """Return the store for a state's shadows: copies, or with no `placement` those arrays."""
-        plain, notes = getattr(saved, _NOTES, (None, {}))
+        plain, notes = getattr(saved, _NOTES, _NO_NOTES)
         given = gather("state['shadows']", saved)
         names, layouts = given.schema.naming.names, given.schema.layouts()
         arrays: dict[Hashable, Array] = {}

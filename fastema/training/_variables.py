@@ -149,14 +149,17 @@ def with_ties(found: Found, chosen: Collection[Hashable]) -> set[Hashable]:
 
 def identity(value: object) -> Hashable:
     """`Variables.identity`, for any one value."""
-    if is_dense(value) or (isinstance(value, np.ndarray) and _is_plain(value.__class__)):
+    if is_dense(value) or (isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value)):
         return gather("value", value).identity(0)
     return id(value)
 
 
 def is_dense(value: object) -> TypeGuard["torch.Tensor"]:
     """Tell whether `value` is a tensor that could have a shadow."""
-    return is_tensor(value) and _is_plain(local(value).__class__) and _has_storage(local(value))
+    if not is_tensor(value):
+        return False
+    kind: type = local(value).__class__
+    return _is_plain(kind) and _has_storage(local(value))
 
 
 def unwritable(label: str) -> ValueError:
@@ -183,7 +186,6 @@ def _is_plain(kind: type) -> bool:
         and issubclass(kind, torch.Tensor)
         and getattr(kind, "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
         and not issubclass(kind, torch.nn.parameter.UninitializedTensorMixin)
-        and kind is not _memory.torch_class("DTensor", ".distributed.tensor")
     )
 
 

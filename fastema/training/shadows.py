@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 
@@ -179,25 +179,27 @@ class ExponentialMovingAverage:
         found, pairing = self._pair("averages", variables)
         return _exporting.of_variables(found, pairing, self._device)
 
-    def model(self, module: "torch.nn.Module | None" = None) -> "torch.nn.Module":
+    def model(self, variables: "torch.nn.Module | None" = None) -> "torch.nn.Module":
         """Return a copy of the module that follows the averages after each `apply`.
 
         It has no wrappers, is in eval mode and needs no gradients. Every call returns the same one.
 
         Parameters
         ----------
-        module : torch.nn.Module, optional
-            The one to copy. By default, that of the last `apply`.
+        variables : torch.nn.Module, optional
+            The module to copy. By default, that of the last `apply`.
         """
-        if not self._tracker.follower:
-            found, pairing = self._pair("model", module)
+        tracker = self._tracker
+        if not tracker.follower:
+            found, pairing = self._pair("model", variables)
             if not found.tree:
                 raise TypeError("model() copies a torch.nn.Module: give one to apply, or to model")
             follower = Follower(found.tree.module, self)
             follower.follow(pairing.store, found)
-            self._store, self._tracker.roster = pairing.store, pairing.roster
-            self._tracker.follower, self._tracker.binding = follower, None
-        return self._tracker.follower.module
+            if not self._store.plain:  # it follows the shadows by their plain names
+                self._store, tracker.roster, tracker.binding = pairing.store, pairing.roster, None
+            tracker.follower = follower
+        return tracker.follower.module
 
     @contextlib.contextmanager
     def averaged(self, variables: "Given | None" = None) -> Iterator[None]:
@@ -236,9 +238,8 @@ class ExponentialMovingAverage:
         >>> resumed.average("w")
         array([1., 1.])
         """
-        return State(
-            format=_FORMAT, **self._progress._asdict(), shadows=self._store.saved(copy=True)
-        )
+        shadows = self._store.saved(copy=True)
+        return cast(State, {"format": _FORMAT, **self._progress._asdict(), "shadows": shadows})
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Take the shadows and counts from a `state_dict`. The settings stay the constructor's."""
@@ -256,8 +257,10 @@ class ExponentialMovingAverage:
                     "into shadows that exist, so call apply(model) before it"
                 )
             store = Store.load(state["shadows"], self._placement)
-            if self._store.shadows:
-                store = _pairing.replacing(store, self._store, tracker.roster)
+        if store.shadows and self._store.shadows:
+            store = _pairing.replacing(store, self._store, tracker.roster)
+        else:
+            tracker.roster = None
         self._progress, self._store, tracker.binding = progress, store, None
         if tracker.follower:
             tracker.follower.follow(store)

@@ -14,6 +14,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
 from training.networks import Transformer, compiled, naive, sentences, train_step
 
@@ -185,6 +186,39 @@ def placements(folder):
         ema.apply(x | {"rows": x["columns"]})
     with pytest.raises(TypeError, match="partial sums"):
         ema.apply(x | {"all": DTensor.from_local(full, mesh(), [Partial()])})
+
+
+def two_dimensions(folder):
+    """A mesh of replicas and shards. The variables are only a part of one sharded module."""
+    model, ema = Transformer(), fe.ExponentialMovingAverage(DECAY)
+    grid = init_device_mesh("cpu", (1, dist.get_world_size()), mesh_dim_names=("copy", "shard"))
+    train(fully_shard(model, mesh=grid), ema, range(CUT), lambda model: model.blocks)
+    weights, averages = alone(CUT)
+    mixed = weights | {name: averages[name] for name in averages if name.startswith("blocks.")}
+    for _ in range(2):
+        assert_runs_on(model, weights)
+        with ema.averaged():
+            assert_runs_on(model, mixed)
+    with torch.inference_mode(), ema.averaged():
+        got = ema.averages()
+    assert_close(got["0.attention.bias"], mixed["blocks.0.attention.bias"])
+
+
+def tensor_parallel(folder):
+    model, ema = Transformer(), fe.ExponentialMovingAverage(DECAY)
+    parallelize_module(
+        model.blocks[0].mlp, mesh(), {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    )
+    for step in range(CUT):
+        train_step(model, step)
+        with Silence():
+            ema.apply(model)
+        assert_runs_on(ema.model(), alone(step + 1)[1])
+    assert_lends(model, ema, CUT)
+    elsewhere = fe.ExponentialMovingAverage(DECAY, device="meta")
+    for _ in range(2):
+        elsewhere.apply(model)
+    assert elsewhere.average("blocks.0.mlp.0.weight").to_local().is_meta
 
 
 def older_wrapper(folder):

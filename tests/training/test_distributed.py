@@ -37,6 +37,8 @@ def test_two_ranks_match_one_process(tmp_path):
         "sharded_teacher",
         "mixed_precision",
         "placements",
+        "two_dimensions",
+        "tensor_parallel",
         "older_wrapper",
     )
 

@@ -38,12 +38,6 @@ def run(ema, model, steps=range(3), variables=None):
     return {name: averages[name].to(value.dtype) for name, value in Net().state_dict().items()}
 
 
-def loaded(weights):
-    model = Net().eval()
-    model.load_state_dict(weights)
-    return model
-
-
 def snapshot(model):
     return copy.deepcopy(model.state_dict())
 
@@ -308,9 +302,7 @@ def test_a_state_dict_of_the_modules_own_making(save, names):
         assert_close(got, averages)
 
 
-@pytest.mark.parametrize(
-    "form", [lambda model: model, lambda model: model.state_dict(keep_vars=True)]
-)
+@pytest.mark.parametrize("form", [lambda model: model, lambda m: m.state_dict(keep_vars=True)])
 def test_a_state_dict_from_inside_averaged_keeps_the_averages(form):
     model, ema = Net(), EMA(0.5)
     expected = run(ema, model, variables=form(model))
@@ -349,6 +341,21 @@ def test_averaged_undoes_what_happened_inside_it(change):
     assert_close(model.state_dict(), raw, rtol=0, atol=0, check_dtype=False)
     assert model.weight is weight
     assert model.block[1].running_var.dtype == weight.dtype
+
+
+@pytest.mark.parametrize("form", [lambda model: model, nn.Module.parameters])
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
+def test_the_module_may_be_converted_for_export_inside_averaged(form, mode):
+    model, ema = Net(), EMA(0.5)
+    for step in range(3):
+        ema.apply(form(fill(model, step)))
+    raw = snapshot(model)
+    with mode(), ema.averaged(), torch.inference_mode(False):
+        expected, state = snapshot(model), model.double().state_dict()
+    assert not expected["weight"].equal(raw["weight"])
+    assert_close([state, model.state_dict()], [expected, raw], check_dtype=False)
+    assert state["weight"].dtype == model.weight.dtype == torch.float64
+    model(X.double()).sum().backward()
 
 
 def test_the_model_is_a_separate_copy_that_follows():
