@@ -23,7 +23,10 @@ def _model(seed: int) -> list[np.ndarray]:
 
 
 def _shadows(
-    average: fe.ExponentialMovingAverage, variables: object, arrays: list, rivals: Peers
+    average: fe.ExponentialMovingAverage,
+    variables: object,
+    arrays: "list[np.ndarray] | list[Tensor]",
+    rivals: Peers,
 ) -> Work:
     """`arrays` are those of `variables`, and `average` has had its first `apply`."""
     call = reading(partial(average.apply, variables), lambda _: average.average(arrays[0]))

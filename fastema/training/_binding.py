@@ -46,10 +46,8 @@ class Binding:
         forms, self._addresses = _memory.survey(self._views)
         own = sorted(set(firsts))
         self._tensors = {id(shadows[i].array): i for i in own if layouts[i].tensor}
-        self._all, self._copies = (
-            self._groups(own),
-            self._groups([i for i in own if shadows[i].copied]),
-        )
+        self._all = self._groups(own)
+        self._copies = self._groups([i for i in own if shadows[i].copied])
         blended = [i for i in own if not shadows[i].copied]
         self._plan = Plan(BLEND, [list(map(forms.layout, range(len(shadows)))), layouts], blended)
 
@@ -92,6 +90,7 @@ class Binding:
             _copying.copy_alike([views[i] for i in group], shards)
 
     def _groups(self, items: list[int]) -> list[list[int]]:
+        """Return these positions, in groups that one call can copy."""
         pairs = [(self._views[i], self._variables.arrays[i]) for i in items]
         return [[items[k] for k in group] for group in _copying.alike(pairs)]
 
@@ -118,9 +117,8 @@ def _place(
     seen: dict[Hashable, int] = {}
     firsts = []
     taken: set[int] = set()
-    for i, (name, variable, layout) in enumerate(
-        zip(names, given.arrays, pairing.layouts, strict=True)
-    ):
+    for i, name in enumerate(names):
+        variable, layout = given.arrays[i], pairing.layouts[i]
         old = pairing.store.shadows.get(name)
         firsts.append(seen.setdefault((old and id(old.array), given.identity(i)), i))
         if firsts[i] != i:

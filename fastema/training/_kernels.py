@@ -191,7 +191,7 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
 
     Its arguments are a counter, then:
 
-    - `stretches` and `threads`, their number: a counter of tasks for each thread, a `LINE` apart;
+    - `stretches` and `threads`: a counter of tasks for each thread, a `LINE` apart;
     - `starts[item]`: the count of elements in earlier items, and at the end the total;
     - `axes[item]`: a row of lengths, innermost first, then a row of strides for each operand;
     - `addresses[operand, item]`;
@@ -210,7 +210,7 @@ def kernel(rule: int, kinds: tuple[int, ...]) -> Callable[..., int]:
         decay: float,
         gain: float,
     ) -> None:
-        own = claim(counter)
+        own = claim(counter)  # this thread's stretch
         item = finished = 0
         while finished < threads:
             task = claim(as_int(stretches) + (own + finished) % threads * LINE)

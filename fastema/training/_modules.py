@@ -42,24 +42,26 @@ def unwrapped(module: "Module") -> "Module":
 
 def plain_name(module: "Module | None", name: str) -> str:
     """Return one of a module's names, less what the wrappers on its way have added."""
-    kept = []
-    for part in name.split("."):
-        # Some wrappers take their own attribute out of the names.
-        while (attribute := None if module is None else wrapping(module)) not in (None, part):
-            module = module._modules[attribute]  # type: ignore[union-attr]
-        if attribute is None:
-            kept.append(part)
-        module = module._modules[part] if module is not None and part in module._modules else None
-    return ".".join(kept)
+    kept, parts = [], name.split(".")
+    while parts and module is not None:
+        if attribute := wrapping(module):
+            module = module._modules[attribute]
+            if parts[0] == attribute:  # some wrappers take it out of the names themselves
+                del parts[0]
+        else:
+            kept.append(parts.pop(0))
+            if kept[-1] not in module._modules:
+                break
+            module = module._modules[kept[-1]]
+    return ".".join(kept + parts)
 
 
 def plain_state(module: "Module", keep_vars: bool = True) -> OrderedDict[Hashable, object]:
     """Return the `state_dict` that the module would have without any wrapper."""
     module = unwrapped(module)
     state = module.state_dict(keep_vars=keep_vars)
-    plain = OrderedDict[Hashable, object](
-        (plain_name(module, name), value) for name, value in state.items()
-    )
+    plain: OrderedDict[Hashable, object] = OrderedDict()
+    plain.update((plain_name(module, name), value) for name, value in state.items())
     # `load_state_dict` reads each submodule's version here. A module's comes after its wrapper's.
     versions = getattr(state, "_metadata", {})
     vars(plain)["_metadata"] = {plain_name(module, name): versions[name] for name in versions}
@@ -106,6 +108,22 @@ def _slots(module: "Module", prefix: str = "") -> Iterator[Slot]:
             yield from _slots(child, f"{prefix}{name}.")
 
 
+def _named(state: dict[Hashable, object], slots: list[Slot]) -> tuple[dict[Hashable, Slot], bool]:
+    """Return the slots of the variables by name, and whether the state has other tensors."""
+    by_path: dict[Hashable, Slot] = {(slot.path, id(slot.tensor)): slot for slot in slots}
+    by_id = {id(slot.tensor): slot for slot in slots}  # for those that a hook has renamed
+    named, computed = {}, False
+    for name, value in state.items():
+        if slot := by_path.get((name, id(value)), by_id.get(id(value))):
+            named[name] = slot
+        elif is_tensor(value) and not str(name).endswith("_extra_state"):
+            computed = True
+    if computed:
+        seen = {id(slot.tensor) for slot in named.values()}
+        named |= {s.path: s for s in slots if s.persistent and id(s.tensor) not in seen}
+    return named, computed
+
+
 class Tree:
     """Where the tensors of a module's `state_dict` are kept, so that they can be read quickly.
 
@@ -122,20 +140,7 @@ class Tree:
         slots = list(_slots(module))
         refuse_flattened(slot.tensor for slot in slots)
         state = plain_state(module)  # it reshards, so it comes before any tensor is looked at
-        filled = [slot for slot in slots if slot.tensor is not None]
-        by_path: dict[Hashable, Slot] = {(slot.path, id(slot.tensor)): slot for slot in filled}
-        by_id = {id(slot.tensor): slot for slot in filled}
-
-        named: dict[Hashable, Slot] = {}
-        self.computed = False
-        for name, value in state.items():
-            if slot := by_path.get((name, id(value)), by_id.get(id(value))):
-                named[name] = slot
-            elif is_tensor(value) and not str(name).endswith("_extra_state"):
-                self.computed = True
-        if self.computed:
-            seen = {id(slot.tensor) for slot in named.values()}
-            named |= {s.path: s for s in filled if s.persistent and id(s.tensor) not in seen}
+        named, self.computed = _named(state, [slot for slot in slots if slot.tensor is not None])
         self.names, self.slots = tuple(named), list(named.values())
         unsaved = {slot.path for slot in slots if slot.tensor is not None or not slot.persistent}
         self.hidden = unsaved - {slot.path for slot in self.slots} - set(named)

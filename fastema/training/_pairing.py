@@ -55,37 +55,19 @@ class Pairing(NamedTuple):
 
 def pair(found: Found, store: Store, exclude: Patterns) -> Pairing:
     """Pair the variables that are not excluded with the shadows. Nothing is changed."""
-    names, tree = found.naming.names, found.tree
-    excluded = with_ties(found, _names.matching(names, exclude))
-    positions = [i for i, name in enumerate(names) if name not in excluded]
-    if excluded and not positions:
-        raise ValueError(f"exclude={list(exclude)} leaves no variable to average")
-    names = tuple(names[i] for i in positions)
-    paths = tuple(tree.slots[i].path for i in positions) if tree else names
-    roster = Roster(
-        names, tree is not None, paths, frozenset(excluded.union(tree.hidden if tree else ()))
-    )
-
+    roster, positions = _choose(found, exclude)
     if not store.shadows:
-        variables = _examine(found, positions, names)
-        return Pairing(
-            Store({}, roster.plain), variables, variables.schema.layouts(), positions, roster
-        )
+        variables = _examine(found, positions, roster.names)
+        layouts = variables.schema.layouts()
+        return Pairing(Store({}, roster.plain), variables, layouts, positions, roster)
     store, names = _renamed(store, roster)
     shadows = store.schema()
     order = found.naming._replace(names=names).positions(shadows.naming)
     positions = [positions[i] for i in order]
     variables = _examine(found, positions, shadows.naming.names)
-    remedy = "; name a variable that changes shape in exclude=" if tree else ""
+    remedy = "; name a variable that changes shape in exclude=" if found.tree else ""
     layouts = _check(variables.schema, shadows, remedy)
-    for i, (ours, theirs) in enumerate(zip(layouts, shadows.layouts(), strict=True)):
-        # A whole shadow can be cut into shards. The reverse would wait for every other rank.
-        if theirs.sharding not in (None, ours.sharding):
-            raise ValueError(
-                f"{variables.schema.naming.label(i)} is {sharding_text(ours)}, but its shadow is "
-                f"{sharding_text(theirs)}; averages() gathers shadows, and "
-                "torch.distributed.checkpoint reshards them"
-            )
+    _check_sharding(variables.schema, shadows)
     return Pairing(store, variables, layouts, positions, roster)
 
 
@@ -99,6 +81,19 @@ def replacing(loaded: Store, present: Store, roster: Roster | None) -> Store:
     schema = gather("shadows", ours).schema
     _check(gather("state['shadows']", store.arrays, schema).schema, schema)
     return store
+
+
+def _choose(found: Found, exclude: Patterns) -> tuple[Roster, list[int]]:
+    """Return the roster of the variables that are not excluded, and their positions."""
+    excluded = with_ties(found, _names.matching(found.naming.names, exclude))
+    positions = [i for i, name in enumerate(found.naming.names) if name not in excluded]
+    if excluded and not positions:
+        raise ValueError(f"exclude={list(exclude)} leaves no variable to average")
+    names = tuple(found.naming.names[i] for i in positions)
+    if not found.tree:
+        return Roster(names, False, names, frozenset(excluded)), positions
+    paths = tuple(found.tree.slots[i].path for i in positions)
+    return Roster(names, True, paths, frozenset(excluded | found.tree.hidden)), positions
 
 
 def _examine(found: Found, positions: list[int], names: Names) -> Variables:
@@ -136,6 +131,17 @@ def _check(given: Schema, shadows: Schema, remedy: str = "") -> list[Layout]:
                 f"got {_sort(ours)}"
             )
     return layouts
+
+
+def _check_sharding(given: Schema, shadows: Schema) -> None:
+    """A whole shadow can be cut into shards. Anything else would wait for every other rank."""
+    for i, sharding in enumerate(shadows.forms.shardings):
+        if sharding not in (None, given.forms.shardings[i]):
+            ours, theirs = (sharding_text(side.forms.layout(i)) for side in (given, shadows))
+            raise ValueError(
+                f"{given.naming.label(i)} is {ours}, but its shadow is {theirs}; "
+                "averages() gathers shadows, and torch.distributed.checkpoint reshards them"
+            )
 
 
 def _sort(layout: Layout) -> str:

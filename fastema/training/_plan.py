@@ -79,9 +79,8 @@ class _Call:
         ours = addresses.take(self._items, axis=1)
         threads = 1 + helpers_for(self._tasks)
         stretches = _stretches(self._tasks, threads).copy()
-        share(
-            self._kernel, threads, stretches, threads, self._starts, self._axes, ours, decay, gain
-        )
+        tables = self._starts, self._axes, ours
+        share(self._kernel, threads, stretches, threads, *tables, decay, gain)
 
 
 @functools.lru_cache(maxsize=64)

@@ -15,8 +15,8 @@ from fastema.training._variables import Given, Schema, gather
 
 _FLOAT32_DECAY = 0.999  # beyond it, float32 shadows stall too far from their variables
 
-# The attribute of a state's dict of shadows that tells of their variables. It is no key, as torch's
-# `_metadata` is none, because torch.distributed.checkpoint loads only into the keys that it saved.
+# A state's dict of shadows has an attribute with `Store.plain`, and each shadow's `dtype` and
+# `copied`. Keys for them would keep torch.distributed.checkpoint from loading earlier checkpoints.
 _NOTES = "_variables"
 _NO_NOTES: tuple[bool | None, dict[Hashable, tuple[str, bool]]] = None, {}
 
@@ -29,8 +29,8 @@ class Placement(NamedTuple):
     decay: Decay
 
     def default_dtype(self, variable: Layout) -> str:
-        fast = not callable(self.decay) and self.decay <= _FLOAT32_DECAY
-        return "float32" if fast and variable.itemsize <= 4 else "float64"
+        narrow = not callable(self.decay) and self.decay <= _FLOAT32_DECAY
+        return "float32" if narrow and variable.itemsize <= 4 else "float64"
 
     def new(self, value: Array, dtype: str, like: Array, layout: Layout, copied: bool) -> Array:
         """Return a copy of `value` to shadow `like`, in `dtype` unless the user chose another."""

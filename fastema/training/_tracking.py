@@ -10,6 +10,8 @@ from fastema.training._variables import Found, Given, find, identity
 
 
 class Tracker:
+    """The last variables, and all that has been worked out or handed out since loading."""
+
     def __init__(self) -> None:
         self.source: Given | None = None  # what the last `apply` was given
         self.last: Found | None = None  # and the arrays that it held then

@@ -113,13 +113,13 @@ class ExponentialMovingAverage:
         tracker, first = self._tracker, not self._store.shadows
         if tracker.lent:
             raise RuntimeError("apply cannot run inside averaged(): the variables hold averages")
-        found = self._tracker.find(variables)
+        found = tracker.find(variables)
         progress, decay, gain = self._schedule.advance(self._progress, num_updates)
-        if not (tracker.binding and tracker.binding.take(found)):
-            self._bind(found)
-        assert tracker.binding
+        binding = tracker.binding
+        if not (binding and binding.take(found)):
+            binding = self._bind(found)
         if gain and not first:
-            tracker.binding.update(decay, gain, tracker.exposed)
+            binding.update(decay, gain, tracker.exposed)
         self._progress = progress
         tracker.remember(variables, found)
         if tracker.follower:
@@ -268,9 +268,8 @@ class ExponentialMovingAverage:
     def __getstate__(self) -> dict[str, object]:
         """Leave the variables and every private class out of pickles and deep copies."""
         self._tracker.expose(self._store.arrays.values())  # multiprocessing moves what it pickles
-        state = {
-            key: value for key, value in vars(self).items() if key not in ("_store", "_tracker")
-        }
+        state = vars(self).copy()
+        del state["_store"], state["_tracker"]
         return state | {
             "_schedule": self._schedule.arguments,
             "_progress": tuple(self._progress),
@@ -294,7 +293,7 @@ class ExponentialMovingAverage:
     def _placement(self) -> Placement:
         return Placement(self._dtype, self._device, self._schedule.decay)
 
-    def _bind(self, found: Found) -> None:
+    def _bind(self, found: Found) -> Binding:
         tracker = self._tracker
         pairing = _pairing.pair(found, self._store, self._exclude)
         if tracker.last is None:
@@ -302,6 +301,7 @@ class ExponentialMovingAverage:
             _warn_of_unused("copy", self._copy, found)
         binding = Binding(found, pairing, self._placement, self._copy, tracker.binding is None)
         self._store, tracker.binding, tracker.roster = binding.store, binding, pairing.roster
+        return binding
 
     def _check_started(self, method: str) -> None:
         if not self._store.shadows:

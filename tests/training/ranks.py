@@ -122,6 +122,8 @@ def fully_sharded(folder):
         model.reset_iter_state()
         train(model, ema, range(CUT, STEPS))
         assert_close(ema.averages(), alone(STEPS)[1])
+        with pytest.raises(AssertionError, match="all_gather"), Silence():
+            ema.averages()
         assert_close(pickle.loads(pickle.dumps(ema)).averages(), alone(STEPS)[1])
 
 

@@ -251,13 +251,29 @@ def test_the_vectors_of_spectral_norm_are_copied(norm, form):
         assert torch.equal(layer.eval()(torch.ones(8)), ema.model(layer)(torch.ones(8)))
 
 
+def test_passes_in_training_mode_fit_those_vectors_to_the_average():
+    torch.manual_seed(0)
+    layer, ema = nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)), EMA(0.9)
+    for _ in range(2):
+        nn.init.normal_(layer.parametrizations.weight.original)
+        ema.apply(layer)
+    raw = snapshot(layer)
+    with ema.averaged():
+        for _ in range(30):
+            layer(torch.ones(8))
+        assert torch.linalg.matrix_norm(layer.eval().weight, 2).item() == pytest.approx(1, 0.01)
+    assert_close(layer.state_dict(), raw, rtol=0, atol=0)
+
+
 def test_averages_are_ready_for_safetensors():
     model, ema = nn.Sequential(nn.Conv2d(2, 2, 3), nn.Conv2d(2, 2, 3)), EMA(0.5)
     model[1].weight = model[0].weight
     ema.apply(model.to(torch.bfloat16, memory_format=torch.channels_last))
     file, resumed = io.BytesIO(), EMA(0.5)
-    torch.save(ema.state_dict(), file)
-    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    torch.save([ema.state_dict(), ema.averages()], file)
+    state, averages = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert_close(averages, model.state_dict())
+    resumed.load_state_dict(state)
     for average in ema, resumed, pickle.loads(pickle.dumps(ema)):
         averages = average.averages()
         assert_close(averages, model.state_dict(), rtol=0, atol=0)
