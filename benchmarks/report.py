@@ -49,8 +49,12 @@ class Row(NamedTuple):
     memory: int
 
     @property
+    def target(self) -> float | None:
+        return self.case.target * self.floor if self.case.of_floor else self.case.target
+
+    @property
     def met(self) -> bool:
-        return self.ratio >= (self.case.target or 0)
+        return self.ratio >= (self.target or 0)
 
     def cells(self) -> dict[str, str]:
         others = [f"{name} {_time(t)}" for name, t in self.peers.items() if name != self.rival]
@@ -58,7 +62,7 @@ class Row(NamedTuple):
         return {
             "Case": self.case.name,
             "Ratio": _judged(_times(self.ratio), self.met),
-            "Target": f"{self.case.target:g}×" if self.case.target else "",
+            "Target": f"{round(self.target, 2):g}×" if self.target else "",
             "Floor": _times(self.floor),
             "fastema": _time(self.seconds),
             "Against": f"{self.rival} {_time(self.peers[self.rival])}",
@@ -151,7 +155,7 @@ def _ratios(plt: Any, rows: list[Row]) -> Any:
         names = [row.case.name for row in part]
         colours = [_OURS if row.met else _MISS for row in part]
         panel.barh(names, [row.ratio - 1 for row in part], left=1, color=colours)
-        targets = panel.plot([row.case.target for row in part], names, "k|", label="target")
+        targets = panel.plot([row.target for row in part], names, "k|", label="target")
         floors = panel.plot([row.floor for row in part], names, ".", c=_FLOOR, label="memory floor")
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set(xscale="log", ylim=(half - 0.3, -0.7), xlabel="the peer's time ÷ fastema's")

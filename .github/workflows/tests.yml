@@ -61,4 +61,4 @@ jobs:
           BIN: ${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}
         run: |
           ".venv/$BIN/python" -m pip install torch
-          make test ARGS=tests/training
+          make test ARGS="tests/training tests/test_saved.py -k 'training or torch'"

@@ -23,6 +23,7 @@ class Case(NamedTuple):
     build: Callable[[], w.Work]
     threads: int | None = None
     rival: str | None = None  # the peer that the target is about, if not the fastest
+    of_floor: bool = False  # whether the target is a share of the memory floor's ratio
 
 
 CASES: dict[str, Case] = {}
@@ -31,7 +32,7 @@ CASES: dict[str, Case] = {}
 def _add(group: str, name: str, target: float | None, *work: Any, **options: Any) -> None:
     """Add a case. `work` is a function of `workloads` and its arguments."""
     assert name not in CASES, name
-    settings = {key: options.pop(key, None) for key in ("threads", "rival")}
+    settings = {key: options.pop(key, None) for key in ("threads", "rival", "of_floor")}
     CASES[name] = Case(group, name, target, partial(*work, **options), **settings)
 
 
@@ -116,7 +117,15 @@ for average in "ema", "sma":
     _add("Times", f"{average}, uneven times", 3, w.times, average)
 
 for average in AVERAGES:
-    _add("Sweeps", f"{average}, 32 windows, 100,000 points", 3, w.sweep, average)
+    aim = {"target": 0.85, "of_floor": True} if average == "sma" else {"target": 3}
+    _add(
+        "Sweeps",
+        f"{average}, 32 windows, 100,000 points",
+        aim.pop("target"),
+        w.sweep,
+        average,
+        **aim,
+    )
     _add("Streams", f"{average}, stream of 10,000-row chunks", 0.7, streams.chunk, average)
     _add(
         "Streams", f"{average}, stream of 1,000 floats", 1, streams.floats, average, rival="TA-Lib"
@@ -153,8 +162,11 @@ _add("Streams", "sma, one row of 3,000 series, window 200", 5, streams.wide_row)
 
 _add("Training", "shadows, NumPy float32", 2, training.numpy_shadows)
 _add("Training", "shadows, torch float32", 1, training.torch_shadows, "float32")
-_add("Training", "shadows, torch bfloat16", 3, training.torch_shadows, "bfloat16")
-_add("Training", "momentum_step", 2.5, training.momentum)
+_add("Training", "shadows, torch bfloat16", 0.85, training.torch_shadows, "bfloat16", of_floor=True)
+for width in 128, 256, 512:
+    name = f"shadows, torch module of 300 tensors, width {width}"
+    _add("Training", name, 1, training.module_shadows, width)
+_add("Training", "momentum_step", 0.85, training.momentum, of_floor=True)
 
 for name, target, work in (
     ("forecast, fit 1,000 series of 200", 5, forecasts.forecast),
