@@ -54,7 +54,7 @@ def adapter_of(data: object) -> Adapter | None:
 
 
 def is_lazy(data: object) -> bool:
-    adapter = adapter_of(data)
+    adapter = _adapter(type(data))  # type: ignore[arg-type]
     return adapter is not None and isinstance(data, adapter.LAZY)
 
 
@@ -131,7 +131,9 @@ class Unwrapped:
         self.masked = isinstance(data, np.ma.MaskedArray)
         self.data = cast(Array, data) if is_lazy(data) else as_numbers(data)
         self.axis = time_axis(arguments.axis, self.data.ndim)
-        self.arguments = Arguments(self.axis, *arguments[1:])
+        self.arguments = (
+            arguments if arguments.axis is self.axis else arguments._replace(axis=self.axis)
+        )
 
     @property
     def values(self) -> Array:

@@ -33,7 +33,7 @@ def _precision(dtype: Dtype) -> np.dtype:
 
 def numbers(data: object, name: str) -> Array:
     if isinstance(data, pd.DataFrame):
-        return _matrix(data, name)
+        return _matrix(data, data.dtypes.tolist(), name)
     if not isinstance(data, _COLUMNS):
         raise TypeError(
             f"{name} must be a Series or a DataFrame, got {type(data).__name__}; group with by="
@@ -53,8 +53,8 @@ def numbers(data: object, name: str) -> Array:
     raise TypeError(f"{name} must hold real numbers, got dtype {data.dtype}")
 
 
-def _matrix(frame: pd.DataFrame, name: str) -> Array:
-    dtypes = set(frame.dtypes)
+def _matrix(frame: pd.DataFrame, each: list[Dtype], name: str) -> Array:
+    dtypes = set(each)
     precision = FLOAT32 if set(map(_precision, dtypes)) == {FLOAT32} else FLOAT64
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return as_numbers(frame.to_numpy(None if len(dtypes) == 1 else precision), name)
@@ -142,6 +142,8 @@ def _time_index(index: pd.Index) -> pd.Index | None:
 
 def _column(result: Array, like: Dtype) -> Array | pd.api.extensions.ExtensionArray:
     """One column of results, nullable or in Arrow if the dtype `like` is."""
+    if result.dtype is like:
+        return result
     if result.dtype.kind == "f":
         result = result.astype(_precision(like), copy=False)
     if isinstance(like, pd.ArrowDtype):
@@ -192,9 +194,13 @@ def _selected(name: str, labels: pd.Index, wanted: pd.Index) -> slice | Array:
 
 class _Unwrapped(Unwrapped):
     def __init__(self, x: Labelled, arguments: Arguments) -> None:
-        super().__init__(numbers(x, "x"), arguments)
         self.x = x
-        self.columns = x.columns.tolist() if x.ndim == 2 else None
+        if x.ndim == 1:
+            self._dtypes, values = [x.dtype], numbers(x, "x")
+        else:
+            self._dtypes, self.columns = x.dtypes.tolist(), x.columns.tolist()
+            values = _matrix(x, self._dtypes, "x")
+        super().__init__(values, arguments)
 
     @property
     def labels(self) -> list[Hashable] | None:
@@ -211,8 +217,10 @@ class _Unwrapped(Unwrapped):
         x, result = self.x, np.asarray(result)
         if request is None or not request.last_axis:
             if x.ndim == 1:
-                return pd.Series(_column(result, x.dtype), _own(x.index), name=x.name, copy=False)
-            return _frame(result, x.dtypes.tolist(), x.index, x.columns)
+                return pd.Series(
+                    _column(result, *self._dtypes), _own(x.index), name=x.name, copy=False
+                )
+            return _frame(result, self._dtypes, x.index, x.columns)
         count = len(request.last_axis.labels)
         if x.ndim == 1:
             return _frame(result, [x.dtype] * count, x.index, _swept(request.last_axis))
@@ -241,16 +249,19 @@ class _Unwrapped(Unwrapped):
 
 
 def unwrap(x: Labelled, arguments: Arguments, timed: bool) -> Unwrapped:
-    if not isinstance(x, pd.Series | pd.DataFrame):
+    if not isinstance(x, Labelled):
         return Unwrapped(numbers(x, "x"), arguments)
     named, by, times, further = arguments
-    named = {"index": 0, "columns": 1}.get(named, named) if isinstance(named, str) else named
-    axis = time_axis(named, x.ndim)
-    index = x.axes[axis] if axis else x.index
-    times = _time_index(index) if timed and times is None else times
-    arguments = Arguments(axis, by, times, further)
-    if by is None and times is None and not further:
+    if isinstance(named, str):
+        named = {"index": 0, "columns": 1}.get(named, named)
+        arguments = arguments._replace(axis=named)
+    if by is None and times is None and not (further or timed):
         return _Unwrapped(x, arguments)
+    axis = time_axis(named, x.ndim)
+    index = x.axes[axis]
+    arguments = Arguments(
+        axis, by, _time_index(index) if timed and times is None else times, further
+    )
 
     columns = x.columns.tolist() if x.ndim == 2 and axis == 0 else []
 

@@ -16,6 +16,8 @@ Array: TypeAlias = np.ndarray
 FLOAT32: np.dtype = np.dtype(np.float32)
 FLOAT64: np.dtype = np.dtype(np.float64)
 
+_WHOLE = int, np.integer
+
 PLACED = 2**15  # values, from which it pays to choose where a result lies
 
 
@@ -55,6 +57,8 @@ def as_numbers(data: object, name: str = "x") -> Array:
 
     It is copied only if it has to be.
     """
+    if type(data) is np.ndarray and data.dtype is FLOAT64 and data.flags.aligned:
+        return data
     if isinstance(data, list | tuple) and any(
         issubclass(kind, np.ma.MaskedArray | list | tuple) for kind in set(map(type, data))
     ):  # NumPy would drop the masks of the parts
@@ -86,7 +90,7 @@ def time_axis(axis: object, ndim: int) -> int:
     """Check `axis`, and return it counted from the front."""
     if ndim == 0:
         raise ValueError("x must have at least one dimension, got a single value; pass [x]")
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+    if isinstance(axis, bool) or not isinstance(axis, _WHOLE):
         raise TypeError(f"axis must be an integer, got {axis!r}")
     if not -ndim <= axis < ndim:
         raise np.exceptions.AxisError(

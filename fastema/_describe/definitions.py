@@ -249,7 +249,7 @@ class Request:
         assert self.starts is not None
         return replace(self, starts=Starts(self.starts.name, values, None))
 
-    @property
+    @functools.cached_property
     def output_names(self) -> tuple[str, ...]:
         """The names of its outputs, if there are several."""
         return getattr(self.definition.outputs, "_fields", ()) if self.output is None else ()

@@ -34,19 +34,22 @@ def apply(
 
     Calls on the same `x`, keys and times may share `orders`, and then only the first reads those.
     """
-    if by is times is out is None and axis is _DOWN:
+    if type(x) is np.ndarray and by is times is out is None and axis is _DOWN:
         inputs = (x,) if further is None else (x, *further.values())
         if (result := request.routes.latest(inputs)) is not None:  # type: ignore[arg-type]
             return result
         if (result := shortcut(request, inputs)) is not None:  # type: ignore[arg-type]
             return result
-    arguments, orders = Arguments(axis, by, times, further or {}), {} if orders is None else orders
     if is_lazy(x):
-        return _deferred(request, x, arguments, out)
-    data = unwrap(x, *arguments, request.timed)
-    if out is not None and data.parts != [data]:
+        return _deferred(request, x, Arguments(axis, by, times, further or {}), out)
+    data, orders = (
+        unwrap(x, axis, by, times, further, request.timed),
+        {} if orders is None else orders,
+    )
+    is_whole = data.parts == [data]
+    if out is not None and not is_whole:
         raise TypeError("out cannot be used with a Dataset; leave it out, or pass a variable")
-    if data.parts == [data] and not request.output_names:
+    if is_whole and not request.output_names:
         return data.wrap(computed(data.aligned(request), data, orders, out)[0], request)
     results = [(part, computed(part.aligned(request), part, orders, out)) for part in data.parts]
     outputs = [
