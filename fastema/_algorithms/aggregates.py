@@ -21,10 +21,10 @@ class Extent(NamedTuple):
 
     rows: int  # from its oldest row to its newest
     oldest: int  # that row's place in the window, from 1. Any earlier rows lie before the data
-    own: int  # the rows from there to the result's own
+    own: Operand  # the rows from there to the result's own
     unit: int  # the rows in a distance of 1
     least: int  # the values that a result needs
-    ulps: int  # more than rounding can have moved a sum of equal terms
+    ulps: "Vector | int"  # more than rounding can have moved a sum of equal terms
     query: Query
     x: View
     row: int  # the result's
@@ -37,8 +37,8 @@ class Aggregate(NamedTuple):
     two sides may interleave.
 
     `merge(older, newer, distance, rows)` also gets the distance from the start of `older` to that
-    of `newer`, which is above 0, and the number of rows in `older`. Only where values may be
-    missing can `newer` be empty.
+    of `newer`, which is never 0. Where no value is missing it gets the number of rows in `older`
+    too, and `newer` is never empty.
     """
 
     empty: tuple[float, ...]  # the summary of no rows

@@ -129,7 +129,7 @@ class Stage(Generic[S]):
     )  # tells rows outside the data from missing ones
 
     # Its lanes.
-    along: bool = True  # whether they can run along a series; if not, one series has a single lane
+    along: bool = True  # if not, one series has a single lane, or lanes along only if `special`
     across: Callable[..., object] | None = None  # the kernel for lanes across, if that is another
     wish: Callable[[S], Wish] = lambda _: Wish.ANY
 

@@ -49,10 +49,6 @@ def view_type(dtype: np.dtype, direction: Direction, layout: Layout = DENSE) -> 
     return ViewType(numba.from_dtype(dtype), direction, layout)
 
 
-def direction_for(stage: Stage, across: bool) -> Direction:
-    return ACROSS if across else ALONG if stage.along else SINGLE
-
-
 def _entry(stage: Stage, kernel: Callable[..., object], frame: types.Type) -> Callable[..., None]:
     settings, state = record_type(stage.settings or float), stage.state
 
@@ -96,7 +92,7 @@ class Which(enum.Enum):
 
 def _kernels(stage: Stage, across: bool) -> dict[Which, Callable[..., object]]:
     kernels = {Which.USUAL: stage.across if across and stage.across else stage.kernel}
-    if stage.special:
+    if stage.special and (stage.along or not across):
         kernels[Which.SPECIAL] = stage.special[1]
     if stage.reduction:
         kernels[Which.REDUCTION] = stage.reduction.kernel
@@ -113,7 +109,7 @@ def address_of(
 
 
 def stage_address(stage: Stage, across: bool, variant: Variant, which: Which) -> int:
-    direction = direction_for(stage, across)
+    direction = ACROSS if across else ALONG if stage.along or which is Which.SPECIAL else SINGLE
     source = view_type(variant.source, direction, variant.layout)
     target = view_type(variant.target, direction)
     return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs, which)

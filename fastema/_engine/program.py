@@ -141,7 +141,7 @@ class _Assembler:
         stage = node.stage
         results = [self.places[node, k] for k in range(stage.outputs)]
         operands, role = self._of(*node.inputs) + results, COVERED if self.fused else PLAIN
-        rows = LANES if kernels.direction_for(stage, self.cuts.across) is ALONG else 1
+        rows = 1 if self.cuts.across else LANES
         which = (
             Which.SPECIAL
             if stage.special and stage.special[0](node.settings, rows)

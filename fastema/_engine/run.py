@@ -18,6 +18,8 @@ def rows_within(ticks: float, times: Times) -> int:
 
     It is a power of two, so that plans can be used again.
     """
+    if len(times.ticks) <= _TIME_SAMPLES:  # too few for a closer bound to be worth finding
+        return 1 << len(times.ticks).bit_length()
     step = len(times.ticks) // _TIME_SAMPLES + 1
     sample = times.ticks[::step].astype(np.float64)
     with np.errstate(over="ignore"):

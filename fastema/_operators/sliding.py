@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from fastema._algorithms import sliding_rows, spans, two_stacks
+from fastema._algorithms import sliding_rows, sliding_times, spans, two_stacks
 from fastema._algorithms.aggregates import Aggregate
 from fastema._algorithms.spans import BY_ROWS, BY_TIME, NO_QUERY, Edge, Period, Window
 from fastema._describe.dispatch import or_over_time
@@ -64,7 +64,10 @@ def over_time(name: str, present: Aggregate, inputs: int = 1) -> Stage:
     """The stage that slides a statistic over a `Period`."""
     kernel = two_stacks.over_block(present, BY_TIME)
     online = inline(two_stacks.online(present, BY_TIME))
-    return timed_stage(name, kernel, online=online, inputs=inputs, scratch=len(present.empty))
+    needs = {"online": online, "inputs": inputs, "scratch": len(present.empty)}
+    return timed_stage(
+        name, kernel, special=(sliding_times.applies, sliding_times.sliding_times(present)), **needs
+    )
 
 
 def sliding(

@@ -44,18 +44,22 @@ def _row(e: Lanes, value: ir.Value, number: int) -> ir.Value:
     return e.pick(value, [number % LANES] * LANES) if e.along else value
 
 
-@primitive(vector, Lanes)
-def first(e: Lanes, value: Vector) -> Vector:
-    """The value on the vector's first row."""
-    return _row(e, value, 0)
+def _rows(e: Lanes, value: ir.Value, number: int) -> ir.Value:
+    if isinstance(e.result, types.BaseTuple):
+        return e.pack(*(_row(e, member, number) for member in cgutils.unpack_tuple(e.ir, value)))
+    return _row(e, value, number)
+
+
+@primitive(lambda value: value, Lanes)
+def first(e: Lanes, value: T) -> T:
+    """The value on the vector's first row; or the same for each of a tuple."""
+    return _rows(e, value, 0)
 
 
 @primitive(lambda value: value, Lanes)
 def last(e: Lanes, value: T) -> T:
-    """The value on the vector's last row; or the same for each of a tuple."""
-    if isinstance(e.result, types.BaseTuple):
-        return e.pack(*(_row(e, member, -1) for member in cgutils.unpack_tuple(e.ir, value)))
-    return _row(e, value, -1)
+    """Likewise on its last row."""
+    return _rows(e, value, -1)
 
 
 @primitive(vector, Lanes)
@@ -68,12 +72,13 @@ def advanced(e: Lanes, value: Vector, following: Vector) -> Vector:
 def shifted(e: Lanes, value: T, previous: T, rows: int) -> T:
     """y[t] = value[t - rows], given the previous vector; or the same for each of a tuple.
 
-    `rows` is a constant: 1, or for lanes along a series also 2 or 4.
+    `rows` is a constant: 1, or for lanes along a series also 2 or 4. Their negatives take
+    the following vector in place of the previous.
     """
 
     def shift(value: ir.Value, previous: ir.Value) -> ir.Value:
         result = previous
-        for distance in _distances(e):
+        for distance in (way * apart for apart in _distances(e) for way in (1, -1)):
             chosen = e.ir.icmp_signed("==", rows, I64(distance))
             result = e.ir.select(chosen, _shift(e, value, distance, previous), result)
         return result

@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import ClassVar, TypeAlias, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -154,6 +155,11 @@ class Lanes(Emitter):
         bits = ir.IntType(flags.type.count)
         return self.ir.icmp_unsigned("!=", self.ir.bitcast(flags, bits), bits(0))
 
+    def whole(self, value: ir.Value) -> ir.Value:
+        """Whole numbers from 0 to 2^52 as integers. Adding that leaves them in the low bits."""
+        bits = self.ir.bitcast(self.ir.fadd(value, self.floats(2.0**52)), self.integers)
+        return self.ir.and_(bits, self.integers(2**52 - 1))
+
     def math(self, name: str, *args: ir.Value) -> ir.Value:
         return self.call(f"llvm.{name}.v{self.lanes}f64", self.floats, *args)
 
@@ -199,6 +205,16 @@ def where(e: Lanes, condition: Mask | bool, then: Operand, otherwise: Operand) -
     return e.ir.select(condition, then, otherwise)
 
 
+@primitive(lambda _, then, __: then, Lanes)
+def where_each(
+    e: Lanes, condition: Mask, then: tuple[Vector, ...], otherwise: tuple[Vector, ...]
+) -> tuple[Vector, ...]:
+    pairs = zip(
+        *(cgutils.unpack_tuple(e.ir, members) for members in (then, otherwise)), strict=True
+    )
+    return e.pack(*(e.ir.select(condition, *pair) for pair in pairs))
+
+
 @primitive(vector, Widened)
 def like(e: Lanes, other: Vector, value: Operand) -> Vector:
     """A vector of one value."""
@@ -233,11 +249,12 @@ def any_lane(e: Lanes, condition: Mask) -> bool:
 
 
 @primitive(vector, Lanes)
-def round_to(e: Lanes, value: Vector, target: Vector, ulps: int) -> Vector:
+def round_to(e: Lanes, value: Vector, target: Vector, ulps: "Vector | int") -> Vector:
     """`target` where `value` is within that many units in the last place of it, else `value`."""
     b = e.ir
+    most = e.whole(ulps) if isinstance(e.types[2], VectorType) else e.spread(ulps)
     distance = b.sub(b.bitcast(value, e.integers), b.bitcast(target, e.integers))
-    near = b.icmp_unsigned("<=", b.add(distance, e.spread(ulps)), e.spread(b.add(ulps, ulps)))
+    near = b.icmp_unsigned("<=", b.add(distance, most), b.add(most, most))
     return b.select(near, target, value)
 
 
@@ -256,6 +273,13 @@ def tick_difference(e: Lanes, later: Vector, earlier: Vector) -> Vector:
     """`later - earlier`, for lanes whose bits are integers. It is exact until it is rounded."""
     ticks = (e.ir.bitcast(value, e.integers) for value in (later, earlier))
     return e.ir.uitofp(e.ir.sub(*ticks), e.floats)
+
+
+@primitive(mask, Lanes)
+def ticks_exceed(e: Lanes, later: Vector, earlier: float, most: np.uint64) -> Mask:
+    """Whether `later - earlier > most`, for floats whose bits are integers."""
+    ticks = (e.ir.bitcast(value, e.integers) for value in (later, e.spread(earlier)))
+    return e.ir.icmp_unsigned(">", e.ir.sub(*ticks), e.spread(most))
 
 
 @primitive(vector, Lanes)

@@ -244,15 +244,33 @@ def pull(e: Lanes, scratch: int, index: int, like: S) -> S:
     return e.pack(*(e.ir.load(pointer, align=8) for pointer in _slot(e, scratch, index)))
 
 
+def _gather(e: Lanes, scratch: ir.Value, places: ir.Value, offset: int) -> ir.Value:
+    """A float for each lane. On some CPUs the instruction for this is slower than eight loads."""
+    b, result = e.ir, e.floats(ir.Undefined)
+    start = b.gep(e.pointer(scratch, ir.DoubleType()), [I64(offset)])
+    for lane in map(I32, range(e.lanes)):
+        value = b.load(b.gep(start, [b.extract_element(places, lane)]))
+        result = b.insert_element(result, value, lane)
+    return result
+
+
 @primitive(vector, Lanes)
 def pull_lanes(e: Lanes, scratch: int, indices: Vector) -> Vector:
     """`pull` for single vectors, where each lane has its own index."""
-    b, start, result = e.ir, e.pointer(scratch, ir.DoubleType()), e.floats(ir.Undefined)
-    whole = b.fptosi(indices, ir.VectorType(I32, e.lanes))
-    for lane in map(I32, range(e.lanes)):
-        place = b.add(b.mul(b.extract_element(whole, lane), I32(e.lanes)), lane)
-        result = b.insert_element(result, b.load(b.gep(start, [place])), lane)
-    return result
+    starts = e.ir.mul(e.whole(indices), e.integers(e.lanes))
+    return _gather(e, scratch, e.ir.add(starts, e.integers(list(range(e.lanes)))), 0)
+
+
+@primitive(lambda _, __, like: like, Lanes)
+def pull_rows(e: Lanes, scratch: int, depths: Vector, like: S) -> S:
+    """`pull` from vectors that were pushed from the last rows back, each lane at its own depth.
+
+    Depth 0 is the last row of the first vector.
+    """
+    b, fields, back = e.ir, len(e.result), e.whole(depths)
+    vector, lane = b.and_(back, e.integers(-LANES)), b.and_(b.not_(back), e.integers(LANES - 1))
+    places = b.add(b.mul(vector, e.integers(fields)), lane)
+    return e.pack(*(_gather(e, scratch, places, k * LANES) for k in range(fields)))
 
 
 @inline
