@@ -11,14 +11,17 @@ from fastema._data.arrays import Array
 
 _TAPS = 400  # from here on the FFT is faster than the direct sum
 _ROWS = 2**13  # if the series is at least this long
-_TASK = 2**16  # rows
+_PRODUCTS = 2**24  # and the direct sum takes this many
+_TASK = 2**17  # the most rows in a task
 _BRIDGED = 64  # rows between two that need the direct sum, which then get it too
 
 Filter = Callable[[Array], Array]  # from a series to the result of each whole window in it
 
 
 def pays(p: Taps, rows: int) -> bool:
-    return len(p.weights) >= _TAPS and rows >= max(len(p.weights), _ROWS)
+    taps = len(p.weights)
+    much_work = p.check_nan or taps * rows >= _PRODUCTS  # over gaps the direct sum is far slower
+    return taps >= _TAPS and rows >= max(taps, _ROWS) and much_work
 
 
 def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> None:
@@ -29,16 +32,19 @@ def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> Non
     taps, length = len(p.weights), x.shape[1]
     size = 1 << math.ceil(math.log2(4 * taps))
     spectrum = np.fft.rfft(p.weights[::-1], size)
-    rows = (size - taps + 1) * max(_TASK // size, 1)
+    step = size - taps + 1  # the results of one FFT
+    rows = step * max(min(_TASK, x.size // 2) // size, 1)
     starts = range(0, length, rows)
 
     def task(number: int) -> None:
         series, piece = divmod(number, len(starts))
         outer, inner = divmod(series, x.shape[2])
         start, stop = starts[piece], min(starts[piece] + rows, length)
-        values, low = np.full(rows + taps - 1, np.nan), start - p.window.back
-        part = x[outer, max(low, 0) : stop + p.window.ahead, inner]
-        values[max(-low, 0) :][: len(part)] = part
+        low, needed = start - p.window.back, -(-(stop - start) // step) * step + taps - 1
+        values = x[outer, max(low, 0) : low + needed, inner].astype(np.float64, copy=False)
+        if len(values) < needed or not values.flags.c_contiguous:
+            part, values = values, np.full(needed, np.nan)
+            values[max(-low, 0) :][: len(part)] = part
         with np.errstate(all="ignore"):
             results, unsafe = _piece(p, values, spectrum, mean)
             doubtful = np.flatnonzero(unsafe[: stop - start])
@@ -57,19 +63,24 @@ def _piece(p: Taps, values: Array, spectrum: Array, mean: Filter) -> tuple[Array
 
     def by_fft(series: Array) -> Array:
         blocks = np.lib.stride_tricks.sliding_window_view(series, size)[:: size - back]
-        return np.fft.irfft(np.fft.rfft(blocks) * spectrum)[:, back:].ravel()
+        spectra = np.fft.rfft(blocks)
+        spectra *= spectrum
+        return np.fft.irfft(spectra)[:, back:].ravel()
 
-    missing = np.isnan(values)
-    gaps = missing.any()
-    values = np.where(missing, 0.0, values) if gaps else values
-    results, magnitudes = by_fft(values), np.abs(values)
+    lowest = values.min()
+    missing = np.isnan(values) if lowest != lowest else None
+    if missing is not None:
+        values = np.where(missing, 0.0, values)
+        lowest = values.min()
+    results, magnitudes = by_fft(values), values if lowest >= 0 else np.abs(values)
 
     # An FFT spreads about 2e-15 of its largest input over every output. That is within a window's
     # bound if the window's own values are not far smaller.
     typical = mean(magnitudes)
-    unsafe = ~(typical > 0.02 * magnitudes.max()) | ~np.isfinite(results)
-    results[typical == 0], unsafe[typical == 0] = 0, False
-    if gaps:
+    unsafe, all_zeros = ~((typical > 0.02 * magnitudes.max()) & np.isfinite(results)), typical == 0
+    if all_zeros.any():
+        results[all_zeros], unsafe[all_zeros] = 0, False
+    if missing is not None:
         count = np.rint(mean(~missing * 1.0) * len(weights))
         if least < len(weights):
             divisors = by_fft(~missing * 1.0)
@@ -80,6 +91,6 @@ def _piece(p: Taps, values: Array, spectrum: Array, mean: Filter) -> tuple[Array
     # As in the direct sum, flat stays flat.
     near = np.abs(results - values[back:]) < 1e-13 * magnitudes[back:]
     np.copyto(results, values[back:], where=near)
-    if weights.min() >= 0 and values.min() >= 0:
+    if weights.min() >= 0 and lowest >= 0:
         np.maximum(results, 0, out=results)
     return results, unsafe

@@ -110,8 +110,7 @@ def _pass(name: str, aggregate: Aggregate, complete: bool, short: bool) -> Calla
             while True:
                 newest = row + ahead
                 prefetch(inputs, newest)
-                if rows == 1:
-                    prefetch(out, row)
+                prefetch(out, row)
                 values = load_each(inputs, newest, not complete)
                 if avoids and not by_block and rarely(any_missing(values)):
                     return max(row, start)

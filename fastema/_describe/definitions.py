@@ -1,14 +1,12 @@
 """An operator's definition, and the request that a call of it makes."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields, replace
-from datetime import timedelta
 from fractions import Fraction
-from numbers import Number
-from types import NoneType
 from typing import Annotated, NamedTuple, get_args, get_origin
 
 import numpy as np
@@ -17,6 +15,7 @@ from fastema._data.arrays import Array
 from fastema._data.durations import is_duration
 from fastema._data.times import Clock
 from fastema._describe import basic
+from fastema._describe.frozen import frozen, thawed
 from fastema._describe.operators import Operator
 from fastema._describe.parameters import (
     ANY_SWEEP,
@@ -31,9 +30,6 @@ from fastema._jit.compile import jitable
 
 LAG = Whole(-np.inf)
 USUAL_ROWS = 16**5  # the length of series that an operator is traced for, unless they are longer
-
-# Not tensors, which can change, nor tuples, where (1, True) would pass for (1, 1).
-_IMMUTABLE = (NoneType, Number, np.bool_, str, bytes, range, timedelta)
 
 
 class Stack(dict[str, Signal]):
@@ -76,13 +72,13 @@ class Definition:
         try:
             return self._remembered(timed, lag, *values)
         except (TypeError, ValueError):
-            pass  # a true error comes again below, with no trace of this attempt
+            pass  # a true error comes again below, with no trace of these attempts
+        with contextlib.suppress(TypeError, ValueError):
+            return self._remembered(timed, lag, *map(frozen, values))
         return self._checked(timed, lag, *values)
 
     def _if_immutable(self, timed: bool, lag: object, *values: object) -> "Request":
-        if not all(isinstance(value, _IMMUTABLE) for value in (lag, *values)):
-            raise TypeError
-        return self._checked(timed, lag, *values)
+        return self._checked(timed, thawed(lag), *map(thawed, values))
 
     def _checked(self, timed: bool, lag: object, *values: object) -> "Request":
         given = dict(zip(self.parameters, values, strict=True))

@@ -1,5 +1,7 @@
 """Looks for missing values at chosen places of an array, whatever its shape and strides."""
 
+import enum
+
 import numpy as np
 from numba import types
 
@@ -8,6 +10,12 @@ from fastema._engine import tuning
 from fastema._engine.plan import Storage
 from fastema._jit.compile import Compiled, build, builder
 from fastema._jit.memory import ADDRESS, as_int, read, word
+
+
+class Gaps(enum.Enum):
+    FEW = enum.auto()
+    LONG = enum.auto()  # but few, as where a series starts late
+    MANY = enum.auto()
 
 
 def _count(x: int, is_double: bool, offsets: int, places: int) -> tuple[int, int]:
@@ -48,7 +56,8 @@ class Probe:
         """How many of the places are missing, and how many of those follow one that is not."""
         return _counter().call(x, self._is_double, self._offsets, len(self._offsets))  # type: ignore[return-value]
 
-    def finds_many_gaps(self, x: Array) -> bool:
-        """A series' first or last missing rows are one run, and count for little."""
+    def gaps(self, x: Array) -> Gaps:
         count, runs = self.missing(x)
-        return runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(self._offsets)
+        if runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(self._offsets):
+            return Gaps.MANY
+        return Gaps.LONG if count > 2 * runs + 1 else Gaps.FEW

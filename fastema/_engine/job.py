@@ -14,7 +14,7 @@ from fastema._engine.blocks import Context, Entering
 from fastema._engine.boundaries import guess_checker, repeater
 from fastema._engine.crew import crew
 from fastema._engine.driver import driver
-from fastema._engine.gaps import Probe
+from fastema._engine.gaps import Gaps, Probe
 from fastema._engine.plan import Cuts, Problem, Storage
 from fastema._engine.prefix import entering_states
 from fastema._engine.program import Program, assemble
@@ -30,17 +30,22 @@ class Arrays(NamedTuple):
     storages: tuple[Storage, ...]  # of the inputs, then the outputs
 
 
-def _with_gaps(problem: Problem, cuts: Cuts, may_fold: bool) -> Problem | None:
-    """The problem to solve in place of this one if the data has many gaps, where that differs."""
+def _with_gaps(problem: Problem, cuts: Cuts, may_fold: bool) -> dict[Gaps, Problem]:
+    """The problems to solve in place of this one, by the gaps that the data has."""
     if problem.storage.dtype.kind != "f" or problem.values < tuning.FOLDED_ROWS:
-        return None
+        return {}
+    along = problem._replace(wish=Wish.ANY, folded=False)
     if problem.wish is Wish.ACROSS_WITHOUT_GAPS and (cuts.stacked or problem.folded):
-        return problem._replace(wish=Wish.ANY, folded=False)
+        return {Gaps.MANY: along}
+    if problem.wish is Wish.ACROSS_IF_LONG and problem.folded and problem.forgets:
+        return {
+            Gaps.LONG: along
+        }  # one piece in the gap would keep all eight off their steady steps
     if problem.wish is not Wish.ACROSS_ON_GAPS or cuts.across:
-        return None
+        return {}
     if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
-        return stacked
-    return problem._replace(folded=True) if may_fold else None
+        return {Gaps.MANY: stacked}
+    return {Gaps.MANY: problem._replace(folded=True)} if may_fold else {}
 
 
 class Job:
@@ -62,6 +67,7 @@ class Job:
         self._size = len(operator.fields) * problem.series  # of the state
         self._is_cut = self._size > 0 and (self._pieces > 1 or problem.two_passes)
         self._if_gaps = _with_gaps(problem, cuts, may_fold)
+        self._for_gaps: dict[Gaps, Job] = {}
 
     @property
     def is_small(self) -> bool:
@@ -77,10 +83,12 @@ class Job:
     def _sample(self) -> Probe:
         return Probe.throughout(self._problem.storage, self._arrays.shape)
 
-    @functools.cached_property
-    def _for_gaps(self) -> "Job":
-        assert self._if_gaps is not None
-        return Job(self._operator, self._if_gaps, self._arrays, self._carried)
+    def _job_for(self, gaps: Gaps) -> "Job":
+        if gaps not in self._for_gaps:
+            self._for_gaps[gaps] = Job(
+                self._operator, self._if_gaps[gaps], self._arrays, self._carried
+            )
+        return self._for_gaps[gaps]
 
     @functools.cached_property
     def _repair(self) -> Program:
@@ -109,8 +117,8 @@ class Job:
 
         `arrays` are the inputs, then the outputs. Only their addresses count, not their shapes.
         """
-        if self._if_gaps and self._sample.finds_many_gaps(arrays[0]):
-            return self._for_gaps.run(arrays, bounds, ticks, state)
+        if self._if_gaps and (gaps := self._sample.gaps(arrays[0])) in self._if_gaps:
+            return self._job_for(gaps).run(arrays, bounds, ticks, state)
         if not self._is_cut and bounds[0] is ticks is state is None:
             self._drive(self._tasks, self.context + arrays)
             return None

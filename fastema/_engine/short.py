@@ -59,9 +59,17 @@ def _longest_line(operator: Operator, x: Array) -> int:
 def _runner(operator: Operator, inputs: Sequence[Array]) -> Callable[[tuple[Array, ...]], object]:
     """Make a function of the inputs, then the outputs to fill."""
     in_general = functools.partial(_in_general, operator)
-    if operator.lag or operator.other_method(len(inputs[0])):
+    if operator.other_method(len(inputs[0])):
         return in_general
-    usual = _job(operator, inputs).run
+    run, lag = _job(operator, inputs).run, operator.lag
+    blank = np.s_[:lag] if lag > 0 else np.s_[lag:]  # the rows that it leaves without a result
+
+    def lagged(arrays: tuple[Array, ...]) -> None:
+        run(arrays)
+        for out in arrays[operator.inputs :]:
+            out[blank] = math.nan
+
+    usual = lagged if lag else run
     if not operator.skips_gaps:
         return usual
     return lambda arrays: (in_general if has_gap(_cube(arrays[0], arrays[0])) else usual)(arrays)

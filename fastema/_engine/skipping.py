@@ -15,7 +15,10 @@ def has_gap(x: Array) -> bool:
     if x.dtype.kind != "f" or not np.count_nonzero(missing := np.isnan(x)):
         return False
     resumes = missing[:, :-1] > missing[:, 1:]  # once is fine, for a series that starts late
-    return bool(np.count_nonzero(resumes) > np.count_nonzero(missing[:, 0] & resumes.any(1)))
+    late = missing[:, 0]
+    if np.count_nonzero(late & missing[:, -1]):  # then some series may have no value at all
+        late = late & resumes.any(1)
+    return bool(np.count_nonzero(resumes) > np.count_nonzero(late))
 
 
 @inline

@@ -183,3 +183,17 @@ def test_a_call_outlives_the_plans_of_later_ones(shape):
     for rows in range(600):
         fe.sma(np.ones((rows + 1, 3)), rows + 1)
     np.testing.assert_equal((fe.vwma(x, x, 2), fe.wma(x, weights=range(1, 4))), first)
+
+
+@posix
+def test_helpers_keep_the_cores_that_they_may_use():
+    """One that finds itself on the caller's core steps aside, and must then be free again."""
+    code = """
+    import time
+    fe.set_num_threads(8)
+    assert all(right() for _ in range(200))
+    time.sleep(0.1)
+    cores = getattr(os, "sched_getaffinity", lambda _: None)
+    print(all(cores(thread.native_id) == cores(0) for thread in threading.enumerate()))
+    """
+    assert output(start(code)) == ["True"]

@@ -263,3 +263,20 @@ def test_it_can_be_pickled():
 def test_bad_arguments(call, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         call()
+
+
+@pytest.mark.parametrize("window", [1, 7, 60, 900])
+@pytest.mark.parametrize("method", ["mean", "count", "var", "corr", "min", "argmax"])
+def test_whole_times_in_lanes_agree_with_float_times(method, window):
+    """Float times take a row at a time. Bursts and pauses make neighbours' windows unlike."""
+    rng, rows = np.random.default_rng(window), 70_001
+    times = (rng.choice([0, 1, 3, 2000], rows, p=[0.3, 0.4, 0.299, 0.001])).cumsum() - 10**5
+    x = 1e9 + prices(rows, missing=0.03).round(1)
+    x[rng.integers(rows, size=20)] = 1e15
+    x[5000:7000] = 0.1
+    own = [prices(rows, seed=1)] * (method == "corr")
+    got, expected = (
+        getattr(fe.rolling(x, window, times=t), method)(*own) for t in (times, times * 1.0)
+    )
+    tolerance = {"mean": 1e-13, "var": 1e-10, "corr": 1e-10}.get(method, 0)
+    np.testing.assert_allclose(got, expected, tolerance, tolerance * (method == "corr"))
