@@ -302,6 +302,8 @@ def _step_over_gaps(
             results = where((state.count >= p.min_periods) & p.repeats, state.last, math.nan)
         store(out, row, results)
         row, steps = min(row + rows, stop), _CLEAN if any_missing((values,)) else steps - 1
+        if not (started or any_lane(used(x) & (state.count == 0))):
+            break  # a quicker loop may now do
     return row, state
 
 

@@ -34,9 +34,12 @@ def _repeat(x: Array, out: Array, piece: int) -> None:
     for start in range(1, x.shape[1], piece):
         for outer in range(x.shape[0]):
             for inner in range(x.shape[2]):
+                last, guess = out[outer, start - 1, inner], out[outer, start, inner]
+                if last == guess or (last != last and guess != guess):
+                    continue
                 row = start
                 while row < min(start + piece, x.shape[1]) and np.isnan(x[outer, row, inner]):
-                    out[outer, row, inner] = out[outer, row - 1, inner]
+                    out[outer, row, inner] = last
                     row += 1
 
 

@@ -222,7 +222,7 @@ def job_for(
         storage=plain[0],
         reach=min(sum(operator.reach) + window, 2 * rows),
         forgets=operator.forgets + fading,
-        cost=plan.cost_of(operator, plain[0]),
+        cost=plan.cost_of(operator, plain[0], inners),
         wish=operator.wish,
         timed=timed is not None,
         padded_keys=padded_keys,

@@ -89,13 +89,13 @@ def least_shared(has_state: bool) -> int:
 
 def longest_line(operator: Operator, storage: Storage) -> int:
     """The rows from which one series may be better off with a plan of its own."""
-    shared = least_shared(bool(operator.stateful)) // cost_of(operator, storage)
+    shared = least_shared(bool(operator.stateful)) // cost_of(operator, storage, 1)
     return min(shared, shortest_folded(operator.wish))
 
 
-def cost_of(operator: Operator, storage: Storage) -> int:
-    """Rows that lie apart take a pass of their own."""
-    return operator.cost + (not (storage.is_dense(1) or storage.is_dense(2)))
+def cost_of(operator: Operator, storage: Storage, inners: int) -> int:
+    """Values that lie apart take a pass of their own."""
+    return operator.cost + (not storage.is_dense(2 if inners >= tuning.LEAST_COLUMNS else 1))
 
 
 def task_values(problem: Problem) -> int:
@@ -143,10 +143,8 @@ def shortest_folded(wish: Wish) -> int:
 
 
 def can_fold(problem: Problem) -> bool:
-    windows = {
-        Wish.ACROSS: tuning.EAGERLY_FOLDED_WINDOWS,
-        Wish.ACROSS_ON_GAPS: tuning.FOLDED_WINDOWS_ON_GAPS,
-    }.get(problem.wish, tuning.FOLDED_WINDOWS)
+    eager = problem.wish is Wish.ACROSS
+    windows = tuning.EAGERLY_FOLDED_WINDOWS if eager else tuning.FOLDED_WINDOWS
     least = windows * max(warm_up_rows(problem), problem.reach)
     long = problem.rows >= max(least, shortest_folded(problem.wish))
     has_lanes = has_adjacent_columns(problem) or should_stack(problem)

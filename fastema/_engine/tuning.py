@@ -36,7 +36,6 @@ MOST_PADDING = 2  # keys are so too, if the longest is at most this many times t
 # Folding: eight pieces of one series as lanes across.
 FOLDED_ROWS = 2**14  # from which that can pay ("ema, 5% missing")
 FOLDED_WINDOWS = 48  # and the series must be this many windows or warm-ups long
-FOLDED_WINDOWS_ON_GAPS = 20  # fewer, where lanes along take twice as long (the survey)
 EAGERLY_FOLDED_ROWS = 128  # the same for a stage that always wants lanes across ("median")
 EAGERLY_FOLDED_WINDOWS = 6
 WARM_UP_OVER_GAPS = 1.5  # times the usual one, for few guesses to fail ("ema, 99% missing")

@@ -6,7 +6,7 @@ A mean that is within its own rounding of the newest value becomes that value, s
 import math
 
 from fastema._algorithms.aggregates import ZERO, Aggregate, Extent, Summary, add
-from fastema._algorithms.spans import Period, Window
+from fastema._algorithms.spans import Period, Window, length
 from fastema._describe.definitions import operator
 from fastema._describe.dispatch import by_type
 from fastema._describe.parameters import MinPeriods, Switch
@@ -49,7 +49,9 @@ _PRESENT = Aggregate(
     finish=inline(lambda s, newest, extent: _ratio(s[0], s[1], s[1], newest, extent)),
 )
 _COMPLETE = Aggregate((ZERO,), inline(lambda x: (x,)), add, _mean)
-mean_over_rows = over_rows("mean", _COMPLETE, _PRESENT, memory_bound=True)
+mean_over_rows = over_rows(
+    "mean", _COMPLETE, _PRESENT, memory_bound=True, cost=lambda p: 1 if p.least >= length(p) else 2
+)
 mean = by_type({Window: mean_over_rows, Period: over_time("mean", _PRESENT)})
 
 

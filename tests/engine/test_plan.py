@@ -54,7 +54,7 @@ def test_cuts(given, expected):
     [
         (problem((30_000,), forgets=463, wish=ON_GAPS), True),
         (problem((10_000,), forgets=463, wish=ON_GAPS), False),
-        (problem((30_000,), forgets=2000, wish=ON_GAPS), False),
+        (problem((30_000,), forgets=4000, wish=ON_GAPS), False),
         (problem((30_000,), forgets=463, wish=ON_GAPS, timed=True), False),
         (problem((30_000,), forgets=463, wish=ON_GAPS, keys=2), False),
         (problem((30_000, 3), forgets=463, wish=ON_GAPS), False),
