@@ -50,7 +50,7 @@ def _parameters_at(problem: _Problem, points: Array) -> Parameters:
         load_trials(points, third),
         load_trials(points, fourth),
     )
-    return problem.place(problem.start, problem.given, point)
+    return problem.place(problem.settings, problem.start, problem.given, point)
 
 
 @inline

@@ -26,7 +26,7 @@ class Model(NamedTuple):
     settings: type  # a named tuple of what is the same for all series
     # (settings, series) -> start: what is the same for all trials of a series
     start: Callable[..., tuple[object, ...]]
-    # (start, given, point) -> Parameters: those at a point of the unit cube that is searched
+    # (settings, start, given, point) -> Parameters: those at a point of the search's unit cube
     parameters: Callable[..., Parameters]
     # (settings, start, series, parameters) -> Errors: run the recurrence, and `record` forecasts
     smooth: Callable[..., Errors]
@@ -48,6 +48,14 @@ class Series(NamedTuple):
 def end_of(series: Series) -> int:
     """The end of the rows to forecast."""
     return len(series.values) + len(series.ahead)
+
+
+@inline
+def count_present(series: Series) -> int:
+    present = 0
+    for value in series.values:
+        present += value == value
+    return present
 
 
 @inline

@@ -30,7 +30,9 @@ def _start(p: Settings, series: Series) -> Start:
 
 
 @inline
-def _parameters(start: Start, given: tuple[float, ...], point: Parameters) -> Parameters:
+def _parameters(
+    p: Settings, start: Start, given: tuple[float, ...], point: Parameters
+) -> Parameters:
     alpha = rate_at(point[0], 0.0, 1.0)
     return alpha, alpha, alpha, alpha  # it has no use for the others
 

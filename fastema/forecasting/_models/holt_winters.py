@@ -25,18 +25,36 @@ from fastema.forecasting._models.seasonal_start import (
     Start,
     start_of,
 )
+from fastema.forecasting._models.stability import highest_beta, highest_gamma
 
 _LEAST_PHI, _MOST_PHI = 0.8, 0.995
 
 
 @inline
-def _parameters(start: Start, given: tuple[float, ...], point: Parameters) -> Parameters:
-    """The usual region, alpha + gamma <= 1: together they correct no more than the whole error."""
-    room = 1.0 - given[2] if given[2] == given[2] else 1.0
-    alpha = given_or(given[0], rate_at(point[0], 0.0, room))
-    beta = given_or(given[1], rate_at(point[1], 0.0, 1.0))
-    gamma = given_or(given[2], rate_at(point[2], 0.0, 1.0 - alpha))
-    phi = given_or(given[3], _MOST_PHI * (1.0 - point[3]) + _LEAST_PHI * point[3])
+def _parameters(
+    p: Settings, start: Start, given: tuple[float, ...], point: Parameters
+) -> Parameters:
+    """Fitted parameters stay where they are safe on later rows. Given ones are left as they are."""
+    given_alpha, given_beta, given_gamma, given_phi = given
+    phi = given_or(given_phi, _MOST_PHI * (1.0 - point[3]) + _LEAST_PHI * point[3])
+
+    # Alpha and gamma together correct no more than the whole error. No memory is much longer than
+    # the series: at an alpha or a beta of 0, no later row could mend the start's level or trend.
+    room = 1.0 - given_gamma if given_gamma == given_gamma else 1.0
+    alpha = given_or(given_alpha, rate_at(point[0], min(1 / start.present, room), room))
+
+    # A trend changes no faster than its level. For stability beta gives way, or else gamma does.
+    most_beta, most_gamma = alpha, 1.0 - alpha
+    if given_beta > 0 and given_gamma != given_gamma:
+        most_gamma = highest_gamma(p.season, alpha, given_beta, phi)
+    gamma = given_or(given_gamma, rate_at(point[2], 0.0, most_gamma))
+    if given_gamma != 0:
+        most_beta = highest_beta(p.season, alpha, gamma, phi)
+    least_beta = most_beta / (1.0 + start.present * most_beta)
+
+    # Beta's range already shrinks with alpha, so its curve is gentler than that of `rate_at`.
+    share = point[1] * (0.1 + 0.9 * point[1])
+    beta = given_or(given_beta, least_beta * (1.0 - share) + most_beta * share)
     return alpha, beta, gamma, phi
 
 

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from fastema._jit.compile import inline
-from fastema.forecasting._models.base import Series, value_at
+from fastema.forecasting._models.base import Series, count_present, value_at
 
 INDICES, LEARNED_AT = range(2)  # the rows of `Series.tables`
 
@@ -27,9 +27,10 @@ class Settings(NamedTuple):
 class Start(NamedTuple):
     """The state before `row`. The indices are in `Series.tables`, from that row's phase on."""
 
-    row: int  # the first to forecast; `NEVER` if the series is too short or not positive
+    row: int  # the first to forecast; `NEVER` if the series has no start
     level: float
     trend: float
+    present: int  # values in the whole series
 
 
 class _Phase(NamedTuple):
@@ -82,10 +83,11 @@ def _mean_line(p: Settings, series: Series, begin: int, end: int) -> tuple[float
     for row in range(begin, begin + p.season):
         middle, mean, slope = _phase(series, row, p.season, end)
         if slope == slope:
-            middles, means, slopes = middles + middle, means + mean, slopes + slope
-            pairs += 1
-    trend = slopes / pairs if p.trend else 0.0
-    return (means - trend * middles) / pairs, trend, pairs
+            pairs += 1  # these are running means, as a sum could overflow
+            middles, means = middles + (middle - middles) / pairs, means + (mean - means) / pairs
+            slopes += (slope - slopes) / pairs
+    trend = slopes if p.trend else 0.0
+    return means - trend * middles, trend, pairs
 
 
 @inline
@@ -117,19 +119,23 @@ def _level_of_ratios(
 
 
 @inline
-def _is_positive(series: Series) -> bool:
-    others = 0
-    for value in series.values:
-        others += value <= 0
-    return others == 0
+def _is_usable(p: Settings, series: Series, end: int) -> bool:
+    """Whether the start has no infinity, and under a multiplicative season all is positive."""
+    faults = 0
+    for row in range(end):
+        faults += math.isinf(series.values[row])
+    if p.multiplicative:
+        for value in series.values:
+            faults += value <= 0
+    return faults == 0
 
 
 @inline
 def start_of(p: Settings, series: Series) -> Start:
     rows = len(series.values)
     begin, end = _rows(series, p.season) if p.season < rows else (0, rows + 1)
-    if end > rows or (p.multiplicative and not _is_positive(series)):
-        return Start(NEVER, math.nan, math.nan)
+    if end > rows or not _is_usable(p, series, end):
+        return Start(NEVER, math.nan, math.nan, 0)
 
     level, trend, pairs = _mean_line(p, series, begin, end)
     if p.multiplicative:
@@ -142,4 +148,4 @@ def start_of(p: Settings, series: Series) -> Start:
             index = 1.0 if p.multiplicative else 0.0
             learned_at = _next_present(series, end + place, p.season, rows)
         series.tables[INDICES, place], series.tables[LEARNED_AT, place] = index, learned_at
-    return Start(end, level, trend)
+    return Start(end, level, trend, count_present(series))

@@ -12,6 +12,7 @@ from fastema.forecasting._models.base import (
     Model,
     Parameters,
     Series,
+    count_present,
     end_of,
     flushed,
     rate_at,
@@ -50,15 +51,14 @@ class _Mean(NamedTuple):
 def _start(p: Settings, series: Series) -> Start:
     if not p.seeded:
         return Start(1 / _LONGEST, p.min_periods)
-    present = 0
-    for value in series.values:
-        present += value == value
-    longest = min(max(present // 2, 1), _LONGEST)  # seeds get up to half of a series
+    longest = min(max(count_present(series) // 2, 1), _LONGEST)  # seeds get up to half of a series
     return Start(1 / longest, max(p.min_periods, longest))
 
 
 @inline
-def _parameters(start: Start, given: tuple[float, ...], point: Parameters) -> Parameters:
+def _parameters(
+    p: Settings, start: Start, given: tuple[float, ...], point: Parameters
+) -> Parameters:
     alpha = rate_at(point[0], start.lowest, 1.0)
     return alpha, alpha, alpha, alpha  # it has no use for the others
 
