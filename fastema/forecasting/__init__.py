@@ -3,13 +3,12 @@
 import math
 from typing import Literal
 
-from fastema import _checks
 from fastema._containers import Unwrapped, unwrap
 from fastema._data.arrays import Array
 from fastema._describe.definitions import Request
 from fastema._engine.evaluate import starts_of
 from fastema._types import Axis, Column, Data
-from fastema.forecasting._arguments import method_of
+from fastema.forecasting._arguments import horizon_of, method_of
 from fastema.forecasting._choice import picked
 from fastema.forecasting._panel import Panel
 from fastema.forecasting._result import Forecast, result_of
@@ -47,8 +46,9 @@ def forecast(
         - For "croston": ``alpha=0.1``.
 
         `alpha`, `beta` and `gamma` smooth the level, trend and season, and `phi` damps the trend.
-        Those that are None are fitted. From a sweep, the candidate with the least `mse` is picked,
-        all scored on the same rows; the first wins a tie.
+        Those that are None are fitted, within bounds that keep the recurrence stable. From a sweep,
+        the candidate with the least `mse` is picked, all scored on the same rows; the first wins a
+        tie.
     horizon : int
         How many rows `ahead` has for each series.
     by : array-like, column name or list of names, optional
@@ -72,7 +72,7 @@ def forecast(
     array([ 7., 12.,  9.])
     """
     checked, request = method_of(method, args, options)
-    horizon = _checks.whole("horizon", horizon)
+    horizon = horizon_of(horizon)
     data = unwrap(x, axis, by, timed=True)  # a time index sets the order of the rows
     init = math.nan if request is None else _init(data.aligned(request), data)
     panel = Panel(data, horizon, init)

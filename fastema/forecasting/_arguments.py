@@ -19,6 +19,7 @@ from fastema.forecasting._models.seasonal_start import Settings
 _AVERAGES = [function.__name__ for function in (averages.sma, averages.wma, averages.ema)]
 _REFUSED = ("center", "times", "lag", "out")
 _LONGEST_SEASON = 2**60  # more rows than any series has
+_LONGEST_HORIZON = 10**7  # each step has a label, as well as a result for each series
 
 _signature = functools.cache(inspect.signature)
 
@@ -52,6 +53,13 @@ def method_of(
     return Smoothing(simple.SIMPLE, settings, {"alpha": (math.nan,)}), request
 
 
+def horizon_of(horizon: object) -> int:
+    rows = _checks.whole("horizon", horizon)
+    if rows > _LONGEST_HORIZON:
+        raise ValueError(f"horizon must be at most {_LONGEST_HORIZON:,} rows, got {horizon!r}")
+    return rows
+
+
 def _refuse(options: dict[str, object]) -> None:
     """Take out the averages' arguments that make no sense in a forecast."""
     if _checks.flag("center", options.pop("center", False)):
@@ -60,7 +68,7 @@ def _refuse(options: dict[str, object]) -> None:
         raise ValueError("times cannot be used in a forecast, which steps by rows; leave it out")
     if options.pop("out", None) is not None:
         raise TypeError("out cannot be used in a forecast; leave it out, and read .fitted")
-    if options.pop("lag", 0) != 0:
+    if _checks.whole("lag", options.pop("lag", 0), -math.inf):
         raise ValueError("lag cannot be used in a forecast; to look further ahead, give horizon=")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fastema._data.arrays import Array
 from fastema.forecasting._methods import Candidate
 from fastema.forecasting._panel import Forecasts, Panel
-from fastema.forecasting._scores import COUNT, MSE
+from fastema.forecasting._scores import COUNT, EXPONENT, MAE, MSE, SCORES, rescaled
 
 
 def picked(panel: Panel, candidates: list[Candidate]) -> tuple[Forecasts, Array]:
@@ -21,11 +21,13 @@ def picked(panel: Panel, candidates: list[Candidate]) -> tuple[Forecasts, Array]
         uncommon |= np.isnan(forecasts.fitted)
     actual = np.where(uncommon, math.nan, panel.values)
 
-    best, scores = panel.blank(forecasts.parameters.shape[1]), np.full((3, panel.count), math.nan)
+    best, scores = panel.blank(forecasts.parameters.shape[1]), np.zeros((len(SCORES), panel.count))
+    scores[[MSE, MAE]] = math.nan
     for candidate in candidates:
         forecasts = candidate(panel)
         own = panel.scores(forecasts.fitted, actual)
-        better = (own[COUNT] > 0) & ~(own[MSE] >= scores[MSE])
+        mse, _ = rescaled(own, scores[EXPONENT])
+        better = (own[COUNT] > 0) & ~(mse >= scores[MSE])
         if better.any():
             panel.copy(forecasts, best, better)
             scores[:, better] = own[:, better]

@@ -19,6 +19,7 @@ from fastema.forecasting._models.base import PARAMETERS, Model
 from fastema.forecasting._panel import Forecasts, Panel
 from fastema.forecasting._search import grid_of
 from fastema.forecasting._tasks import run
+from fastema.forecasting._values import Values
 
 Candidate = Callable[[Panel], Forecasts]
 
@@ -43,7 +44,7 @@ class Method(Protocol):
     def again(self, panel: Panel, parameters: Array) -> Forecasts:
         """Forecast with each series' own parameters, as a candidate has given them."""
 
-    def named(self, panel: Panel, parameters: Array) -> dict[str, object]:
+    def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
         """Those parameters as `Forecast.params`."""
 
 
@@ -72,10 +73,10 @@ class Average:
                 panel.copy(self._member(k, panel), result, series)
         return result
 
-    def named(self, panel: Panel, parameters: Array) -> dict[str, object]:
+    def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
         name, values = self.request.name, parameters[:, 0]
         if name == "weights":
-            return {name: self.request.values[0]}
+            return {name: cast(Values, self.request.values[0])}
         whole = name == "window" and (values < 2**63).all()
         return {name: panel.per_series(values.astype(np.int64) if whole else values)}
 
@@ -123,7 +124,7 @@ class Smoothing:
         self._run(forecaster(self.model), panel, parameters, fitted.ravel(), ahead)
         return panel.started(Forecasts(fitted, ahead, parameters))
 
-    def named(self, panel: Panel, parameters: Array) -> dict[str, object]:
+    def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
         columns = zip(PARAMETERS, parameters.T, strict=True)
         return {name: panel.per_series(own) for name, own in columns if name in self.values}
 

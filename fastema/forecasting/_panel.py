@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from fastema._containers import Unwrapped
 from fastema._data.arrays import FLOAT64, Array
 from fastema._data.order import order_of
 from fastema._describe.definitions import LastAxis
-from fastema.forecasting._scores import scaler, scorer
+from fastema.forecasting._scores import SCORES, scaler, scorer
 from fastema.forecasting._tasks import run
+from fastema.forecasting._values import Values
 
 
 class Forecasts(NamedTuple):
@@ -50,11 +51,6 @@ class Panel:
         self.extents = extents.reshape(-1, 2)
         self.inits = np.full(columns, init).repeat(self.shape[1])
 
-    @property
-    def keys(self) -> Array | None:
-        """The keys that have rows, in the order of their series."""
-        return self.data.by and self.data.by.labels[self.used]
-
     @functools.cached_property
     def scales(self) -> Array:
         """For each series, a power of two under which its squared errors can be summed."""
@@ -63,10 +59,10 @@ class Panel:
         return scales
 
     def scores(self, fitted: Array, actual: Array | None = None) -> Array:
-        """Each series' scores, as (3, series), on the rows that `actual` has, under `scales`."""
-        scores = np.empty((3, self.count))
+        """Each series' scores, as a column of `SCORES`, on the rows that `actual` has."""
+        scores = np.empty((len(SCORES), self.count))
         actual = self.values if actual is None else actual
-        run(scorer(), actual, self.extents, self.scales, fitted.ravel(), scores)
+        run(scorer(), actual, self.extents, fitted.ravel(), scores)
         return scores
 
     def blank(self, parameters: int) -> Forecasts:
@@ -91,22 +87,25 @@ class Panel:
         np.copyto(target.ahead, source.ahead, where=series[:, None])
         np.copyto(target.parameters, source.parameters, where=series[:, None])
 
-    def per_row(self, results: Array) -> object:
+    def per_row(self, results: Array) -> Values:
         """Put an array like `values` in the input's container."""
         if self.order.places is not None:
             arranged, results = results, np.empty_like(results)
             self.order.restore(arranged, results)
-        return self.data.wrap(self._like_input(results[..., 0]))
+        return cast(Values, self.data.wrap(self._like_input(results[..., 0])))
 
-    def per_series(self, results: Array, last_axis: LastAxis | None = None) -> object:
+    def per_series(self, results: Array, last_axis: LastAxis | None = None) -> Values:
         """Label a result for each series, or a row of them, as the input's container would."""
         keyed = np.zeros((self.shape[0], len(self.used), *results.shape[1:]), results.dtype)
-        keyed[:, self.used] = results.reshape(self.shape + results.shape[1:])
-        return self.data.per_series(self._like_input(keyed), last_axis)
+        places = slice(None) if len(self.used) == self.shape[1] else self.used  # a slice is faster
+        keyed[:, places] = results.reshape(self.shape + results.shape[1:])
+        return cast(Values, self.data.per_series(self._like_input(keyed), last_axis))
 
     def _like_input(self, results: Array) -> Array:
         """From (columns, rows, ...) to the input's axes."""
-        unfolded = results.reshape(*self.row_shape, *results.shape[1:])
+        unfolded = results.reshape(self.row_shape + results.shape[1:])
+        if self.data.axis == len(self.row_shape):
+            return unfolded
         axes = [*range(unfolded.ndim)]
         axes.insert(self.data.axis, axes.pop(len(self.row_shape)))
         return unfolded.transpose(axes)

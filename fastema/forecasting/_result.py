@@ -1,21 +1,28 @@
 """What a forecast returns, and what it keeps in order to be applied again."""
 
+import copy
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastema import _checks
 from fastema._containers import Unwrapped, unwrap
 from fastema._containers.base import is_listed
 from fastema._containers.names import is_name
 from fastema._data.arrays import Array, result_dtype
 from fastema._describe.definitions import LastAxis
 from fastema._types import Axis, Column, Data
-from fastema.forecasting._matching import ABSENT, Columns, key_places
+from fastema.forecasting._arguments import horizon_of
+from fastema.forecasting._matching import ABSENT, Columns, Groups
 from fastema.forecasting._methods import Method
 from fastema.forecasting._panel import Forecasts, Panel
-from fastema.forecasting._scores import MAE, MSE
+from fastema.forecasting._scores import rescaled
+from fastema.forecasting._values import Values
+
+_BARE = (
+    "this Forecast has only its five items, as it was built from them or saved by fastema 0.1; "
+    "call forecast again"
+)
 
 
 class Recipe(NamedTuple):
@@ -27,16 +34,16 @@ class Recipe(NamedTuple):
     by: Column  # if that was given by name
     init: Array | float  # one for each column, or for all
     columns: Columns | None  # None unless they differ in their parameters or `init`
-    keys: Array | None
+    groups: Groups | None
     parameters: Array  # (columns, keys, any number)
 
 
 class _Fields(NamedTuple):
-    fitted: Data
-    next: Data
-    params: dict[str, Data]
-    mse: Data
-    mae: Data
+    fitted: Values
+    next: Values
+    params: dict[str, Values]
+    mse: Values
+    mae: Values
 
 
 class Forecast(_Fields):
@@ -60,8 +67,23 @@ class Forecast(_Fields):
         labelled from 1. It is not one of the tuple's items.
     """
 
-    ahead: Data
-    _recipe: Recipe
+    _ahead: Values | None = None
+    _recipe: Recipe | None = None
+
+    @property
+    def ahead(self) -> Values:
+        """The forecasts for the `horizon` rows after the last."""
+        if self._ahead is None:
+            raise AttributeError(f"ahead is missing: {_BARE}")
+        return self._ahead
+
+    def _replace(self, **items: object) -> Self:
+        """A copy with some items replaced, and the same `ahead` and `apply`."""
+        result = super()._replace(**items)  # type: ignore[arg-type]
+        vars(result).update(vars(self))
+        return result
+
+    __replace__ = _replace
 
     def apply(
         self, x: Data, *, horizon: int | None = None, by: Column = None, axis: Axis | None = None
@@ -92,11 +114,13 @@ class Forecast(_Fields):
         array([nan, nan,  3.,  3.,  3.,  6.])
         """
         old = self._recipe
-        horizon = old.horizon if horizon is None else _checks.whole("horizon", horizon)
+        if old is None:
+            raise ValueError(f"apply has no method to run: {_BARE}")
+        horizon = old.horizon if horizon is None else horizon_of(horizon)
         by, axis = old.by if by is None else by, old.axis if axis is None else axis
-        if by is None and old.keys is not None:
+        if by is None and old.groups is not None:
             raise TypeError("by must give each row's key, as it did for this forecast")
-        if by is not None and old.keys is None:
+        if by is not None and old.groups is None:
             raise TypeError("by cannot be used, as this forecast was made without keys")
 
         data = unwrap(x, axis, by, timed=True)
@@ -118,7 +142,8 @@ def _init_for(columns: Array, init: Array | float) -> Array | float:
 
 
 def _parameters_for(panel: Panel, columns: Array, old: Recipe) -> Array:
-    keys = key_places(old.keys, panel.keys)
+    groups = Groups.of(panel.data, panel.used)
+    keys = groups.places_in(old.groups) if groups and old.groups else np.zeros(1, np.int64)
     # `ABSENT` is -1, and so finds the padding.
     padded = np.pad(old.parameters, [(0, 1), (0, 1), (0, 0)], constant_values=math.nan)
     return padded[columns[:, None], keys].reshape(panel.count, padded.shape[2])
@@ -127,7 +152,8 @@ def _parameters_for(panel: Panel, columns: Array, old: Recipe) -> Array:
 def _names(by: Column, data: Unwrapped) -> Column:
     """`by` if it names columns, which other data can have too; else None."""
     looked_up = data.arguments.by is not by
-    return by if looked_up and all(map(is_name, by if is_listed(by) else [by])) else None
+    named = looked_up and all(map(is_name, by if is_listed(by) else [by]))
+    return copy.copy(by) if named else None
 
 
 def result_of(
@@ -138,7 +164,7 @@ def result_of(
     dtype = result_dtype(data.values)
     with np.errstate(over="ignore"):  # a result too large for its dtype is infinite
         fitted, ahead = fitted.astype(dtype, copy=False), ahead.astype(dtype, copy=False)
-        mse, mae = scores[MSE] / panel.scales / panel.scales, scores[MAE] / panel.scales
+    mse, mae = rescaled(scores)
     result = Forecast(
         panel.per_row(fitted),
         panel.per_series(ahead[:, 0]),
@@ -146,7 +172,8 @@ def result_of(
         panel.per_series(mse),
         panel.per_series(mae),
     )
-    result.ahead = panel.per_series(ahead, LastAxis("horizon", tuple(range(1, panel.horizon + 1))))
+    steps = LastAxis("horizon", tuple(range(1, panel.horizon + 1)))
+    result._ahead = panel.per_series(ahead, steps)
     result._recipe = Recipe(
         method=method,
         horizon=panel.horizon,
@@ -154,7 +181,7 @@ def result_of(
         by=_names(by, data),
         init=panel.init,
         columns=Columns.of(data) if method.chooses or np.ndim(panel.init) else None,
-        keys=panel.keys,
+        groups=Groups.of(data, panel.used),
         parameters=parameters.reshape(*panel.shape, parameters.shape[1]),
     )
     return result

@@ -2,16 +2,30 @@
 
 import math
 
+import numpy as np
+
 from fastema._data.arrays import Array
 from fastema._jit.compile import Compiled, build, builder, inline
-from fastema._simd.vectors import ALONG, LANES, VectorType, at_most, is_finite, sum_lanes, where
+from fastema._simd.vectors import (
+    ALONG,
+    LANES,
+    VectorType,
+    at_least,
+    at_most,
+    is_finite,
+    sum_lanes,
+    where,
+)
 from fastema._simd.views import View, filled, load, moved, views_of
 from fastema.forecasting._tasks import FLOATS, READ, SHARED, TABLE, next_series
 
-MSE, MAE, COUNT = range(3)
+# The rows of a table of scores. Errors are multiplied by 2^EXPONENT, so that their squares fit.
+SCORES = MSE, MAE, COUNT, EXPONENT = range(4)
 
 _ALONG = VectorType(ALONG)
 _TOP_EXPONENT = 450  # of scaled values: 2^900 leaves room for sums, and much more for small errors
+_RESCALED = 600  # the size of `EXPONENT` where it is not 0
+_TINY = 2.0**-900  # a mean square under this may have lost digits
 
 
 @inline
@@ -28,32 +42,43 @@ def _find_scales(
         series, sizes = _part(whole, extents[k, 0], extents[k, 1]), filled(whole, 0.0)
         for row in range(0, series.end, LANES):
             values = load(series, row)
-            sizes = where(is_finite(values) & (abs(values) > sizes), abs(values), sizes)
+            sizes = at_least(where(is_finite(values), abs(values), 0.0), sizes)
         size = sum_lanes(sizes / LANES, LANES)
         size = abs(inits[k]) if abs(inits[k]) > size else size
         scales[k] = math.ldexp(1.0, min(_TOP_EXPONENT - math.frexp(size)[1], 1000))
         k = next_series(counter, batch, extents, k)
 
 
+@inline
+def _means(series: View, forecasts: View, shrink: float, grow: float) -> tuple[float, float, float]:
+    """The mean squared and absolute error, and their count. Values shrink, and errors grow."""
+    squares = sizes = counts = filled(series, 0.0)
+    for row in range(0, series.end, LANES):
+        actual, forecast = load(series, row), load(forecasts, row)
+        both = (actual == actual) & (forecast == forecast)
+        error = abs(actual * shrink - forecast * shrink) * grow
+        error = where(both, at_most(error, math.inf), 0.0)  # an infinity on both sides, too
+        squares, sizes = squares + error * error, sizes + error
+        counts += where(both, 1.0, 0.0)
+    count = sum_lanes(counts, LANES)
+    return sum_lanes(squares, LANES) / count, sum_lanes(sizes, LANES) / count, count
+
+
 def _score(
-    counter: int, batch: int, x: Array, extents: Array, scales: Array, fitted: Array, scores: Array
+    counter: int, batch: int, x: Array, extents: Array, fitted: Array, scores: Array
 ) -> None:
     all_actual, all_forecasts = views_of((x, fitted), 0, _ALONG)
     k = next_series(counter, batch, extents, -1)
     while k >= 0:
-        origin, rows, scale = extents[k, 0], extents[k, 1], scales[k]
+        origin, rows, exponent = extents[k, 0], extents[k, 1], 0
         series, forecasts = _part(all_actual, origin, rows), _part(all_forecasts, origin, rows)
-        squares = sizes = counts = filled(series, 0.0)
-        for row in range(0, rows, LANES):
-            actual, forecast = load(series, row), load(forecasts, row)
-            both = (actual == actual) & (forecast == forecast)
-            # An infinity on either side is an infinite error.
-            error = where(both, at_most(abs(actual * scale - forecast * scale), math.inf), 0.0)
-            squares, sizes = squares + error * error, sizes + error
-            counts += where(both, 1.0, 0.0)
-        scores[COUNT, k] = count = sum_lanes(counts, LANES)
-        scores[MSE, k] = sum_lanes(squares, LANES) / count
-        scores[MAE, k] = sum_lanes(sizes, LANES) / count
+        mse, mae, count = _means(series, forecasts, 1.0, 1.0)
+        if mse == math.inf or (mse < _TINY and mae > 0):
+            exponent = _RESCALED if mse < _TINY else -_RESCALED
+            scale = math.ldexp(1.0, exponent)
+            mse, mae, count = _means(series, forecasts, min(scale, 1.0), max(scale, 1.0))
+        scores[MSE, k], scores[MAE, k] = mse, mae
+        scores[COUNT, k], scores[EXPONENT, k] = count, exponent
         k = next_series(counter, batch, extents, k)
 
 
@@ -65,5 +90,14 @@ def scaler() -> Compiled:
 
 @builder()
 def scorer() -> Compiled:
-    """Compile the kernel that scores scaled series, on the rows with a value and a forecast."""
-    return build(_score, *SHARED, FLOATS, READ, TABLE, _nrt=False)
+    """Compile the kernel that scores series, on the rows with a value and a forecast."""
+    return build(_score, *SHARED, READ, TABLE, _nrt=False)
+
+
+def rescaled(scores: Array, exponents: Array | float = 0.0) -> tuple[Array, Array]:
+    """The mean squared and absolute errors under other exponents: by default, their true values."""
+    shifts = (exponents - scores[EXPONENT]).astype(np.int32)
+    if not shifts.any():
+        return scores[MSE], scores[MAE]
+    with np.errstate(over="ignore", under="ignore"):
+        return np.ldexp(scores[MSE], 2 * shifts), np.ldexp(scores[MAE], shifts)

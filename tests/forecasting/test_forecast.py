@@ -382,3 +382,11 @@ def test_the_scale_of_the_data_changes_no_choice(scale):
         np.testing.assert_equal(scaled.mae, plain.mae * scale)
         with np.errstate(over="ignore"):
             np.testing.assert_equal(scaled.mse, plain.mse * scale * scale)
+
+
+@pytest.mark.parametrize("scale", [2.0**511, 2.0**-452])
+def test_candidates_whose_errors_differ_vastly_in_size_are_compared_rightly(scale):
+    x = np.arange(40) * scale
+    for windows in [1, 20], [20, 1]:
+        f = fe.forecast(x, "sma", window=windows)
+        assert (f.params["window"], f.mae) == (1, scale)

@@ -195,6 +195,19 @@ def test_a_row_never_reaches_its_own_forecast(kind):
         np.testing.assert_array_equal(after[: row + 1], before[: row + 1])
 
 
+def slack(present, season, alpha, beta=None, gamma=None, phi=1):
+    """How far parameters are inside each bound of a fit."""
+    room, most = 1 - alpha - (gamma or 0), alpha
+    if beta is None:
+        return np.array([alpha - 1 / present, room])
+    if gamma is not None and alpha > 0 and room > -1:
+        least = np.pi / season
+        angle = least * (1 + alpha / (alpha + gamma * np.pi / 2 * np.tan(least)))
+        damped = ((1 - phi) ** 2 + phi * (angle**2 - angle**4 / 12)) / (phi + phi**2)
+        most = alpha / np.hypot(1, 2 * alpha**2 / (1 + room) / damped)
+    return np.array([alpha - 1 / present, room, most - beta, beta - most / (1 + present * most)])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("held", [None, "alpha", "gamma"])
 def test_no_other_parameters_have_less_error(kind, held):
@@ -203,6 +216,7 @@ def test_no_other_parameters_have_less_error(kind, held):
     x[40:43, ::3] = nan
     fixed = {name: value for name, value in rates_of(kind).items() if name == held}
     f, rng = holt(x, **kind, **fixed), np.random.default_rng(0)
+    season = kind.get("season", 1)
     assert list(f.params) == list(rates_of(kind))
     assert (f.params["alpha"] + f.params.get("gamma", 0) <= 1).all()
     for name, values in f.params.items():
@@ -211,9 +225,9 @@ def test_no_other_parameters_have_less_error(kind, held):
         assert name != held or (values == fixed[name]).all()
 
     for alpha, beta, gamma, phi in rng.uniform(-0.1, 1.1, (300, 4)).clip(0, 1) ** 2:
-        trial = {"alpha": alpha, "beta": beta, "gamma": gamma, "phi": 0.8 + 0.195 * phi}
+        trial = {"alpha": alpha, "beta": alpha * beta, "gamma": gamma, "phi": 0.8 + 0.195 * phi}
         trial = rates_of(kind, trial) | fixed
-        if trial["alpha"] + trial.get("gamma", 0) <= 1:
+        if all(min(slack(present, season, **trial)) >= 0 for present in (57, 60)):
             assert (f.mse <= holt(x, **kind, **trial).mse * (1 + 1e-10)).all()
 
     # It is the bottom of its dip, too, by an independent search on the formulas.
@@ -224,13 +238,53 @@ def test_no_other_parameters_have_less_error(kind, held):
         return np.nanmean((x[:, 1] - textbook(x[:, 1], 0, **kind, **rates)) ** 2)
 
     def room(values):
-        rates = dict(zip(found, values, strict=True)) | fixed
-        return 1 - rates["alpha"] - rates.get("gamma", 0)
+        return slack(60, season, **dict(zip(found, values, strict=True)) | fixed)
 
     bounds = [(0.8, 0.995) if name == "phi" else (0, 1) for name in found]
     usual = {"type": "ineq", "fun": room}
     polished = optimize.minimize(error, [*found.values()], bounds=bounds, constraints=usual)
     close(f.mse[1], polished.fun, 1e-8)
+
+
+def growth(season, alpha, beta, gamma, phi=1):
+    """What a row multiplies an old error by, in the long run: the recurrence's largest root."""
+    step = np.zeros((season + 2, season + 2))
+    step[:2, :2], step[2:, 2:] = [[1, phi], [0, phi]], np.roll(np.eye(season), 1, 1)
+    gains, reads = np.zeros((2, season + 2))
+    gains[[0, 1, -1]], reads[:3] = (alpha, alpha * beta, gamma), (1, phi, 1)
+    return abs(np.linalg.eigvals(step - np.outer(gains, reads))).max()
+
+
+@pytest.mark.parametrize("season", [2, 3, 4, 7, 12, 24])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"damped": True}, {"beta": 0.6}, {"gamma": 0.3}, {"alpha": 0.9, "gamma": 0.9}],
+    ids=str,
+)
+def test_fitted_parameters_are_stable(season, options):
+    steps = np.random.default_rng(0).normal(size=(4 * season, 60))
+    bends = steps.cumsum(0).cumsum(0) * np.geomspace(0.01, 10, 60)  # these call for a large beta
+    f = holt(sales(4 * season, 60, season=season) + bends, season=season, **options)
+    for rates in zip(*f.params.values(), strict=True):
+        assert growth(season, **dict(zip(f.params, rates, strict=True))) < 1 + 1e-7
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"season": 7},
+        {"season": 12},
+        {"season": 12, "damped": True},
+        {"season": 12, "beta": 0.5},
+        {"season": 12, "seasonal": "mul"},
+        {"season": 7, "trend": False},
+    ],
+    ids=str,
+)
+def test_a_fit_to_a_few_seasons_follows_a_far_longer_series(kind):
+    x = sales(3000, 200, season=kind["season"])
+    for seasons in 3, 4, 5:
+        assert holt(x[: seasons * kind["season"]], **kind).apply(x).mae.max() < 10  # noise is 2
 
 
 def test_a_sweep_picks_among_all_combinations_and_fits_the_rest():
@@ -297,9 +351,9 @@ def test_one_bad_series_stops_no_other():
     x[39, 2], x[20, 3], x[30, 4], x[3, 5] = 0, -1, inf, inf
     f = holt(x, season=7, seasonal="mul", horizon=2)
     for results in f.fitted.T, f.ahead, f.mse, f.params["alpha"]:
-        assert np.isnan(results[:4]).all()
+        assert np.isnan(results[[0, 1, 2, 3, 5]]).all()
     assert f.mse[4] == f.mae[4] == inf
-    assert not np.isfinite(f.ahead[4:6]).any()
+    assert not np.isfinite(f.ahead[4]).any()
     assert (f.ahead[6] == holt(x[:, 6], season=7, seasonal="mul", horizon=2).ahead).all()
     assert np.isfinite(holt(x[:, 2:4], season=7).next).all()
 
@@ -316,7 +370,7 @@ def test_two_seasons_are_enough_to_forecast_but_not_to_fit():
 
 
 @pytest.mark.parametrize(("method", "options"), FITTED)
-@pytest.mark.parametrize("scale", [2.0**900, 2.0**-700])
+@pytest.mark.parametrize("scale", [2.0**1015, 2.0**900, 2.0**-700])
 def test_the_scale_of_the_data_changes_no_fit(method, options, scale):
     x = sales(60, 3, missing=0.1)
     plain, scaled = (fe.forecast(v, method, horizon=9, **options) for v in (x, x * scale))
@@ -390,6 +444,8 @@ def test_memory_is_a_few_copies_of_the_data():
         ("croston", {"alpha": "0.1"}, TypeError, "alpha must be"),
         ("croston", {"lag": 2}, ValueError, "lag cannot .* horizon="),
         ("croston", {"horizon": 0}, ValueError, "horizon must be a whole number of at least 1"),
+        ("croston", {"lag": np.ones(2)}, TypeError, "lag must be"),
+        ("holt", {"horizon": 10**12}, ValueError, "horizon must be at most 10,000,000"),
         ("ema", {"horizon": 2.5}, ValueError, "horizon must be"),
         ("holt", {"horizon": "14D"}, TypeError, "horizon must be"),
     ],

@@ -54,6 +54,20 @@ def test_it_is_a_named_tuple_of_five():
     assert f.ahead.tolist() == [7, 7]
 
 
+def test_replacing_an_item_keeps_the_rest():
+    f = fe.forecast([2, 4, 9, 5], "sma", window=2, horizon=2)._replace(mse=0)
+    assert (f.mse, f.ahead.tolist(), f.apply([1, 3]).next) == (0, [7, 7], 2)
+
+
+def test_a_forecast_saved_by_the_first_release_has_its_five_items():
+    f = pickle.loads(b"\x80\x02cfastema.forecasting\nForecast\n(]K\x07}K\x01K\x02t\x81.")
+    assert f == fe.Forecast(*f) == ([], 7, {}, 1, 2)
+    with pytest.raises(AttributeError, match=r"ahead .* call forecast again"):
+        _ = f.ahead
+    with pytest.raises(ValueError, match=r"apply .* call forecast again"):
+        f.apply([1, 2])
+
+
 @pytest.mark.parametrize(("method", "options"), METHODS)
 def test_ahead_starts_with_next(method, options):
     x = noisy(40, 6).reshape(40, 2, 3).swapaxes(0, 1)
@@ -178,6 +192,27 @@ def test_given_parameters_serve_new_series_too():
     ]
 
 
+def test_keys_that_are_all_new_give_nan():
+    g = fe.forecast(X, "holt", by=KEYS).apply(X, by=["d", "e"] * 30)
+    assert_array_equal(g.next, np.full((2, 2), nan), strict=True)
+
+
+def test_the_parts_of_a_key_match_by_name():
+    df = pd.DataFrame({"shop": [1, 2] * 30, "item": [2, 1] * 30, "sales": X[:, 1]})
+    by = ["shop", "item"]
+    f = fe.forecast(df, "ema", by=by)
+    by.clear()
+    assert f.params["alpha"]["sales"].is_unique
+    pd.testing.assert_frame_equal(f.apply(df).next, f.next)
+    swapped = f.apply(df, by=["item", "shop"]).next
+    pd.testing.assert_frame_equal(swapped.swaplevel().sort_index(), f.next)
+
+
+def test_a_column_labelled_nan_matches_itself():
+    df = pd.DataFrame(X, columns=[nan, 1.0])
+    assert_array_equal(fe.forecast(df, "holt").apply(df.iloc[:, ::-1]).next, PLAIN[::-1, 0])
+
+
 def test_equal_keys_match_whatever_their_type():
     days = [datetime.date(2025, 1, 1), datetime.date(2025, 1, 2)] * 30
     f = fe.forecast(X[:, 1], "ema", by=[days, [1, 1, 2, 2] * 15])
@@ -204,7 +239,7 @@ def test_apply_keeps_the_axis_and_each_columns_init():
         ((X, None), X, {"horizon": 0}, ValueError, "horizon must be"),
         ((X, KEYS), X, {}, TypeError, "by must give each row's key"),
         ((pd.DataFrame(X), KEYS), pd.DataFrame(X), {}, TypeError, "by must give each row's key"),
-        ((X, KEYS), X, {"by": [1, 2] * 30}, ValueError, "some of the forecast's keys"),
+        ((X, KEYS), X, {"by": [1, 2] * 30}, ValueError, "by must give keys of the forecast's type"),
         ((pd.DataFrame(X), None), pl.DataFrame(X), {}, ValueError, "the forecast's columns"),
         ((pd.DataFrame(X, columns=[0, 0]), None), pd.DataFrame(X), {}, ValueError, "some repeat"),
     ],
