@@ -4,6 +4,8 @@ With no pattern, it runs every row and rewrites the generated parts of docs/perf
 """
 
 import argparse
+import multiprocessing
+import os
 import re
 import statistics
 import sys
@@ -12,15 +14,20 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from . import hard, report
 from .report import Row, Start
 from .suite import measure, startup
-from .suite.cases import AVERAGES, CASES, Case, running
+from .suite.cases import AVERAGES, AVX2_TARGET, CASES, FOR_AVX2, Case, running
 
 _FAR_BEHIND = 2.5  # a peer that takes this many times the fastest's time takes no turns
+_AVX2 = {
+    "NUMBA_CPU_NAME": "znver3",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+f16c,+popcnt,+lzcnt",
+}
 
 
 def compare(case: Case) -> Row:
@@ -53,6 +60,13 @@ def compare(case: Case) -> Row:
     )
 
 
+def for_avx2(name: str) -> Row:
+    """Numba reads its settings when it starts, so this takes a new process."""
+    with mock.patch.dict(os.environ, _AVX2), multiprocessing.get_context("spawn").Pool(1) as pool:
+        case = CASES[name]._replace(group="AVX2", name=f"{name}, AVX2", target=AVX2_TARGET)
+        return pool.apply(compare, [case])
+
+
 def start(average: str) -> Start:
     with tempfile.TemporaryDirectory() as folder:
         calls = {}
@@ -75,6 +89,7 @@ def main() -> str | None:
 
     jobs: dict[str, Callable[[], Row | Start | hard.Table]] = {
         **{f"{case.group}: {case.name}": partial(compare, case) for case in CASES.values()},
+        **{f"AVX2: {name}": partial(for_avx2, name) for name in FOR_AVX2 if report.has("avx2")},
         **{f"Start-up: {average}": partial(start, average) for average in AVERAGES},
         "Hard cases": hard.table,
     }

@@ -1,6 +1,7 @@
 """The generated parts of docs/performance.md: its tables and charts."""
 
 import datetime
+import functools
 import platform
 import re
 from importlib.metadata import version
@@ -16,6 +17,19 @@ from .suite.startup import COLD_TARGET, WARM_TARGET
 
 DOCS = Path(__file__).parents[1] / "docs"
 _OURS, _PEER, _FLOOR, _MISS = "#1f6fb2", "#a9b1ba", "#3a9b6c", "#d1492e"
+_MARKED = re.compile(r"(<!-- generated: (.+?) -->\n)(.*?)<!-- end -->", re.DOTALL)
+_SUMMARISED = {  # a row of the summary, and its groups of cases
+    "The three averages": ("Windows", "Dtypes", "Layouts"),
+    "With gaps or custom weights": ("Gaps", "Weights"),
+    "Compiled for AVX2": ("AVX2",),
+    "Small, huge and awkward inputs": ("Sizes", "Scaling", "Cliffs"),
+    "Frames, groups, times and sweeps": ("Frames", "Groups", "Times", "Sweeps"),
+    "Statistics": ("Statistics", "Ranks"),
+    "The chart family": ("Charts", "Indicators"),
+    "Streams": ("Streams",),
+    "Training": ("Training",),
+    "Forecasts": ("Forecasts",),
+}
 
 
 def _time(seconds: float) -> str:
@@ -109,40 +123,105 @@ def _by_group(rows: list[Row]) -> dict[str, list[Row]]:
     return {group: [row for row in rows if row.case.group == group] for group in groups}
 
 
-def _machine(rows: list[Row]) -> str:
+@functools.cache
+def _cpu() -> dict[str, Any]:
     from cpuinfo import get_cpu_info
 
+    return get_cpu_info()
+
+
+def has(instructions: str) -> bool:
+    return instructions in _cpu()["flags"]
+
+
+def _hardware() -> str:
+    vectors = " with AVX-512" if has("avx512f") else " with AVX2" if has("avx2") else ""
+    return f"{_cpu()['brand_raw']}{vectors}, {fe.get_num_threads()} threads"
+
+
+class Surveyed(NamedTuple):
+    """A row of the survey's table, for calls of 5,000 values or more."""
+
+    group: str
+    ratio: float
+    behind: str
+
+
+def _surveyed(docs: Path) -> list[Surveyed]:
+    """As the page has it, since the survey is a run of its own."""
+    table = dict(
+        part[1:3] for part in _MARKED.findall((docs / "performance.md").read_text("utf-8"))
+    )["survey"]
+    rows = re.findall(r"(?m)^\| (\w+) \| ([\d.]+)× \| (.+?) \|", table)
+    return [Surveyed(group, float(ratio), behind) for group, ratio, behind in rows]
+
+
+def _summary(rows: list[Row], surveyed: list[Surveyed]) -> Table:
+    table = Table([["Work", "Ratio", "Falls short on"]])
+    for group, ratio, behind in surveyed[:2]:
+        table.append([f"[Random calls](#calls-drawn-at-random): {group}", _times(ratio), behind])
+    for title, groups in _SUMMARISED.items():
+        part = [row for row in rows if row.case.group in groups]
+        ratios, aimed = [row.ratio for row in part], [row.met for row in part if row.target]
+        if part:
+            spread = f"{_times(min(ratios))} to {_times(max(ratios))}"
+            table.append(
+                [
+                    f"[{title}](#{groups[0].lower()})",
+                    spread,
+                    f"{aimed.count(False)} of {len(aimed)}",
+                ]
+            )
+    return table
+
+
+def _machine(rows: list[Row]) -> str:
     used = {name.split()[0] for row in rows for name in row.peers} - {"Python"} | {"Numba", "NumPy"}
     versions = ", ".join(
         f"{name} {apart.version() if name == 'statsforecast' else version(name)}"
         for name in sorted(used, key=str.lower)
     )
-    cpu = get_cpu_info()
-    vectors = next((f" with {f.upper()}" for f in ("avx512f", "avx2") if f in cpu["flags"]), "")
     return (
-        f"\nMeasured on {datetime.date.today()}: {cpu['brand_raw']}{vectors}, "
-        f"{fe.get_num_threads()} threads, {platform.system()} on {platform.machine()}, "
+        f"\nMeasured on {datetime.date.today()}: {_hardware()}, "
+        f"{platform.system()} on {platform.machine()}, "
         f"Python {platform.python_version()}, {versions}.\n"
     )
 
 
-def _headline(plt: Any, rows: list[Row]) -> Any:
+def _bars(
+    panel: Any, title: str, lengths: dict[str, float], colours: list[str], labels: Any
+) -> None:
+    bars = panel.barh(list(lengths), list(lengths.values()), color=colours)
+    panel.bar_label(bars, labels, padding=3)
+    panel.set_title(title, loc="left", weight="bold", size=11)
+    panel.spines[:].set_visible(False)
+    panel.tick_params(length=0)
+
+
+def _headline(plt: Any, rows: list[Row], surveyed: list[Surveyed]) -> Any:
     rows = [row for row in rows if row.case.name in HEADLINE]
-    figure, panels = plt.subplots(1, len(rows), figsize=(11, 4), layout="constrained")
+    figure = plt.figure(figsize=(13, 4.2), layout="constrained")
+    random, million = figure.subfigures(1, 2, width_ratios=(1, 3.2))
+    panels = million.subplots(1, len(rows))
     right = 1.35 / min(min(row.seconds, row.floor_seconds) for row in rows)
     bottom = max(len(row.peers) for row in rows) + 1.6
     for panel, row in zip(panels, rows, strict=True):
         times = {"memory floor": row.floor_seconds, "fastema": row.seconds, **row.peers}
         colours = [_FLOOR, _OURS, *[_PEER] * len(row.peers)]
-        bars = panel.barh(list(times), [1 / t for t in times.values()], color=colours)
-        panel.bar_label(bars, map(_time, times.values()), padding=3)
-        panel.set_title(f"{row.case.name}: {row.ratio:.1f}×", loc="left", weight="bold", size=11)
+        speeds = {name: 1 / seconds for name, seconds in times.items()}
+        _bars(
+            panel, f"{row.case.name}: {row.ratio:.1f}×", speeds, colours, map(_time, times.values())
+        )
         panel.set(xticks=[], xlim=(0, right), ylim=(bottom, -0.6))
-        panel.spines[:].set_visible(False)
-        panel.tick_params(length=0)
-    figure.suptitle(
-        f"A million float64 points, {fe.get_num_threads()} threads. "
-        "Longer is faster; the ratio is to the fastest peer."
+
+    ratios = {row.group: row.ratio for row in surveyed} | {"fastest peer": 1}
+    panel, labels = random.subplots(), [f"{ratio:.1f}×" for ratio in ratios.values()]
+    _bars(panel, f"averages: {labels[0]}", ratios, [*[_OURS] * len(surveyed), _PEER], labels)
+    panel.set(xticks=[], xlim=(0, 1.3 * max(ratios.values())), ylim=(bottom, -0.6))
+    random.suptitle("Random calls, from 5,000 values")
+    million.suptitle("A million float64 points")
+    figure.supxlabel(
+        f"{_hardware()}. Longer is faster; each ratio is to the fastest peer.", size=11
     )
     return figure
 
@@ -174,9 +253,10 @@ def _ratios(plt: Any, rows: list[Row]) -> Any:
 def fill_in(parts: dict[str, Any], docs: Path = DOCS) -> Path:
     """Put each part between the page's markers of its name. Returns the page."""
     page = docs / "performance.md"
-    marked = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-    text = page.read_text("utf-8")
-    text = marked.sub(lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}" if m[2] in parts else m[0], text)
+    text = _MARKED.sub(
+        lambda m: f"{m[1]}{parts[m[2]]}\n<!-- end -->" if m[2] in parts else m[0],
+        page.read_text("utf-8"),
+    )
     page.write_text(text, "utf-8")
     return page
 
@@ -188,8 +268,9 @@ def write(results: list[Any], docs: Path = DOCS) -> list[Path]:
     rows, starts, (hard,) = (
         [r for r in results if type(r) is kind] for kind in (Row, Start, Table)
     )
-    aimed = [row.met for row in rows if row.case.target]
+    aimed, surveyed = [row.met for row in rows if row.case.target], _surveyed(docs)
     parts = {
+        "summary": _summary(rows, surveyed),
         "machine": _machine(rows),
         "speed": f"\n{sum(aimed)} of the {len(aimed)} targets are met.\n"
         + "".join(f"\n### {group}\n{_table(part)}" for group, part in _by_group(rows).items()),
@@ -197,7 +278,10 @@ def write(results: list[Any], docs: Path = DOCS) -> list[Path]:
         "hard cases": hard,
     }
     page = fill_in(parts, docs)
-    charts = {docs / "img/performance.png": _headline, docs / "img/performance_ratios.png": _ratios}
-    for path, draw in charts.items():
-        draw(plt, rows).savefig(path, dpi=110)
+    charts = {
+        docs / "img/performance.png": _headline(plt, rows, surveyed),
+        docs / "img/performance_ratios.png": _ratios(plt, rows),
+    }
+    for path, figure in charts.items():
+        figure.savefig(path, dpi=110)
     return [page, *charts]

@@ -55,10 +55,28 @@ _add("Windows", "sma, window 100,000", 1.5, w.array, "sma", 100_000)
 
 for taps, target in {5: 2, 20: 6, 64: 6, 256: 2, 2048: 1.2, 16_384: 1.2}.items():
     _add("Weights", f"wma, {taps:,} weights", target, w.weights, taps)
+_add("Weights", "wma, 3 weights, 10,000 points", None, w.weights, 3, 10_000)
 _add("Weights", "wma, 10,000 weights, by 10 keys", 0.5, w.weights_by_key)
 
 for average, target in {"ema": 3, "sma": 3, "wma": None}.items():
     _add("Gaps", f"{average}, 5% missing", target, w.gaps, average, 0.05)
+_add(
+    "Gaps",
+    "ema, adjust=False, 5% missing",
+    None,
+    w.array,
+    "ema",
+    data=partial(w.noise, missing=0.05),
+    adjust=False,
+)
+_add(
+    "Gaps",
+    "ema, first quarter missing",
+    None,
+    w.array,
+    "ema",
+    data=partial(w.planted, np.nan, np.s_[:250_000]),
+)
 
 for name, target, data in (
     ("float32", 3, partial(w.noise, dtype=np.float32)),
@@ -83,6 +101,14 @@ for rows, width, order in (
 # A short window, since in 100 rows an EMA must forget its start to give TA-Lib's values.
 _add_each("Sizes", "100 points", 1, partial(w.noise, 100), window=5, rival="TA-Lib")
 _add_each("Sizes", "10,000 points", 1.3, partial(w.noise, 10_000))
+_add(
+    "Sizes",
+    "sma, 20,000 points, every other element",
+    None,
+    w.array,
+    "sma",
+    data=partial(w.strided, 20_000),
+)
 _add_each("Sizes", "20 million points", 1.8, partial(w.noise, 20 * w.MILLION))
 _add_each("Sizes", "one thread", 1.7, w.noise, threads=1)
 for average in AVERAGES:
@@ -207,6 +233,9 @@ for name in "rsi", "atr", "macd", "bbands", "stoch":
 
 HEADLINE = ("ema, span 20", "sma, window 20", "wma, window 20")
 
+# These are also compiled for AVX2, which most laptops have, and held to another target there.
+FOR_AVX2, AVX2_TARGET = (*HEADLINE, "ema, 5% missing", "sma, 5% missing"), 2.5
+
 # About one case for each kernel and interface. The gate compiles each twice, in five minutes.
 GATED = (
     *HEADLINE,
@@ -254,7 +283,14 @@ GATED = (
     "median, window 1,000",
     "ewm std",
     "std, uneven times",
+    "expanding std",
     "rsi",
+    "macd",
+    "ema, span 100,000, init=sma",
+    "ema, adjust=False, 5% missing",
+    "ema, first quarter missing",
+    "wma, 3 weights, 10,000 points",
+    "sma, 20,000 points, every other element",
 )
 
 

@@ -57,8 +57,8 @@ def listed(order: str = "C") -> np.ndarray:
     return x
 
 
-def strided() -> np.ndarray:
-    return noise(2 * MILLION)[::2]
+def strided(rows: int = MILLION) -> np.ndarray:
+    return noise(2 * rows)[::2]
 
 
 def array(
@@ -79,8 +79,8 @@ def gaps(average: str, missing: float) -> Work:
     return array(average, data=partial(noise, missing=missing), **options)
 
 
-def weights(taps: int) -> Work:
-    x, weights = noise(), noise(taps)
+def weights(taps: int, rows: int = MILLION) -> Work:
+    x, weights = noise(rows), noise(taps)
     call = partial(fe.wma, x, weights=weights)
     return Work(call, peers.wma(x, weights=weights), partial(loops.copying, x))
 

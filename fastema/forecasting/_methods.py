@@ -1,5 +1,6 @@
 """The two kinds of method: a moving average from the engine, and a model of `_models`."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -76,7 +77,7 @@ class Average:
     def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
         name, values = self.request.name, parameters[:, 0]
         if name == "weights":
-            return {name: cast(Values, self.request.values[0])}
+            return {name: cast(Values, copy.copy(self.request.values[0]))}  # calls share a request
         whole = name == "window" and (values < 2**63).all()
         return {name: panel.per_series(values.astype(np.int64) if whole else values)}
 
