@@ -254,7 +254,9 @@ def round_to(e: Lanes, value: Vector, target: Vector, ulps: "Vector | int") -> V
     b = e.ir
     most = e.whole(ulps) if isinstance(e.types[2], VectorType) else e.spread(ulps)
     distance = b.sub(b.bitcast(value, e.integers), b.bitcast(target, e.integers))
-    near = b.icmp_unsigned("<=", b.add(distance, most), b.add(most, most))
+    # One unsigned comparison tests both sides. AVX2 has only signed ones, hence the bias.
+    biased = b.add(most, e.integers(-(2**63)))
+    near = b.icmp_signed("<=", b.add(distance, biased), b.add(most, biased))
     return b.select(near, target, value)
 
 
