@@ -1,7 +1,7 @@
 """Arguments that name a container's columns, or describe them."""
 
 from collections.abc import Callable, Collection, Hashable
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from fastema._containers.base import Arguments, adapter_of, is_column, is_lazy, is_listed
 
@@ -42,6 +42,13 @@ def is_name(value: object) -> bool:
     return single and not described and isinstance(value, Hashable)
 
 
+class MaybeKeys(NamedTuple):
+    """A `by` that may be keys where a function would read names. The data's own names settle it."""
+
+    given: object
+    keys: Callable[[list[Hashable], int], object]  # from those names and the rows; None if not keys
+
+
 class ColumnNames:
     """Looks up the arguments that may name a container's columns, and notes which were used.
 
@@ -79,6 +86,8 @@ class ColumnNames:
 
     def keys(self, by: object, rows: int) -> object:
         """Look up `by`. A list is a key for each row if it has that length and cannot be names."""
+        if isinstance(by, MaybeKeys):
+            return by.keys([*self.known], rows) or self.keys(by.given, rows)
         if not is_listed(by) or self.has(by):
             return self.one("by", by)
         named = all(self.has(part) or is_column(part) or is_grouper(part) for part in by)

@@ -74,21 +74,20 @@ def _by_key(codes: Array, keys: int) -> Order:
     return Order(places if moves else None, edges[1:-1])
 
 
-def check_lengths(keys: Keys | None, times: Times | None, rows: int) -> None:
-    for name, given in ("by", keys), ("times", times):
-        if given is not None and len(given[0]) != rows:
-            raise ValueError(
-                f"{name} must have one entry for each of the {rows} rows, got {len(given[0])}"
-            )
+def check_length(name: str, entries: int, rows: int) -> None:
+    if entries != rows:
+        raise ValueError(f"{name} must have one entry for each of the {rows} rows, got {entries}")
 
 
 def order_of(keys: Keys | None, times: Times | None, rows: int) -> Order:
     """Arrange `rows` rows. Ties keep their order."""
-    check_lengths(keys, times, rows)
+    if keys is not None:
+        check_length("by", len(keys.codes), rows)
     order = Order() if keys is None else _by_key(keys.codes, len(keys.labels))
     if times is None:
         return order
 
+    check_length("times", len(times.ticks), rows)
     ticks = order.arrange(times.ticks[None, :, None]).ravel()
     backward = np.zeros(rows + 1, bool)
     np.less(ticks[1:], ticks[:-1], out=backward[1:-1])

@@ -1,5 +1,6 @@
 """The rows of several keys, laid key after key."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,18 @@ import numpy as np
 
 from fastema._data.arrays import FLOAT64, Array
 from fastema._data.times import Times
+
+
+def as_matrix(array: Array, axis: int) -> Array:
+    """An array as (rows, series), with its series in the C order of one row."""
+    moved = np.moveaxis(array, axis, 0) if axis else array
+    return moved.reshape(len(moved), math.prod(moved.shape[1:]))
+
+
+def from_matrix(matrix: Array, shape: tuple[int, ...], axis: int) -> Array:
+    """Undo `as_matrix`, for any number of rows. Any further axes come last."""
+    moved = matrix.reshape(len(matrix), *shape[:axis], *shape[axis + 1 :], *matrix.shape[2:])
+    return np.moveaxis(moved, 0, axis) if axis else moved
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
@@ -71,9 +84,8 @@ class Rows(NamedTuple):
         if self.bounds[0] == self.bounds[-1]:
             return later
         both = concatenate([self, later])
-        if self.keys == 1:
-            return both._replace(bounds=both.bounds[::2].copy())
-        both = both.select(np.arange(both.keys).reshape(2, -1).T.ravel())
+        if self.keys != 1:
+            both = both.select(np.arange(both.keys).reshape(2, -1).T.ravel())
         return both._replace(bounds=both.bounds[::2].copy())
 
 

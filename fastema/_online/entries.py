@@ -1,7 +1,7 @@
 """What Python calls. Each holds the GIL throughout, so it is done whole or not at all.
 
 The *gate* lets single values and plain arrays in with no lock. It is shut while Python works on the
-arrays, and keeps its own copy of their addresses.
+arrays.
 """
 
 import math
@@ -17,7 +17,6 @@ from fastema._jit.memory import (
     WORD,
     as_int,
     call,
-    copy_words,
     fetch,
     floats_at,
     read,
@@ -40,8 +39,8 @@ from fastema._jit.primitives import keep_loops
 from fastema._online import journal, keys
 from fastema._online.keys import ABSENT
 from fastema._online.layout import (
-    ARRAYS,
     CODE,
+    COUNT,
     FLOAT_TICKS,
     JOURNAL,
     ROWS,
@@ -55,9 +54,7 @@ from fastema._online.rows import DATA, TICKS
 
 
 class Gate(NamedTuple):
-    """The arrays' addresses follow."""
-
-    is_open: int
+    arrays: int  # or 0 while it is shut
     take: int  # the address of that C function
     log: int  # with room for one slot
     batch: int  # of one row, with cells of its own
@@ -71,7 +68,10 @@ class Gate(NamedTuple):
 
 
 PREPARED, PEEK = 1, 2  # flags for `push`
+INTEGERS, PLAIN, ANY = range(3)  # the keys to `encode`
 
+_AHEAD = 8  # rows
+_NO_CODE = -(2**63)
 _FOUR = types.UniTuple(types.int64, 4)
 
 
@@ -86,24 +86,13 @@ def _is_late(plan: Plan, record: int, tick: int) -> bool:
 
 
 @inline
-def _undo_turn(plan: Plan, arrays: int) -> None:
-    journal.undo(plan, word(arrays, JOURNAL))
-    for slot in range(keys.count(arrays) - 1, word(word(arrays, JOURNAL), journal.KEYS) - 1, -1):
-        keys.remove(plan, arrays, slot)
-
-
-@inline
-def _is_float(gate: Gate, item: int) -> bool:
-    return type_of(item) == gate.float_type or type_of(item) == gate.double_type
-
-
-@inline
 def _put_number(gate: Gate, item: int, target: int, whole: bool) -> bool:
     """Write an int, or unless it must be `whole` a float, and return whether it was one."""
-    if not whole and _is_float(gate, item):
+    kind = type_of(item)
+    if not whole and (kind == gate.float_type or kind == gate.double_type):
         write(target, float_of(item))
         return True
-    if type_of(item) != gate.int_type:
+    if kind != gate.int_type:
         return False
     value, fits = integer_of(item)
     if whole:
@@ -119,31 +108,24 @@ def _is_plain(gate: Gate, key: int) -> bool:
 
 
 @inline
-def _slot_of(gate: Gate, arrays: int, key: int) -> int:
+def _slot_of(gate: Gate, key: int) -> int:
     if not gate.keyed:
         return 0 if key == gate.none else ABSENT
     if not _is_plain(gate, key):
         return ABSENT
-    return keys.find(arrays, keys.code_of(key, gate.int_type), key, True)
+    return keys.find(gate.arrays, keys.code_of(key, gate.int_type), key, True)
 
 
 @inline
-def _put_time(gate: Gate, plan: Plan, record: int, time: int, prepared: bool) -> bool:
+def _put_time(gate: Gate, plan: Plan, slot: int, time: int, prepared: bool) -> bool:
+    """Write a row's tick, and return whether its time needs no help and is not late."""
     if plan.times == UNTIMED:
         return time == gate.none
-    cell = word(gate.batch, TICKS)
-    if not (
-        (prepared or gate.plain_times) and _put_number(gate, time, cell, plan.times == WHOLE_TICKS)
-    ):
+    cell, whole = word(gate.batch, TICKS), plan.times == WHOLE_TICKS
+    if not ((prepared or gate.plain_times) and _put_number(gate, time, cell, whole)):
         return False
-    finite = plan.times == WHOLE_TICKS or math.isfinite(read(cell, types.float64)[0])
-    return finite and not _is_late(plan, record, cell)
-
-
-@inline
-def _take(gate: Gate, arrays: int, batch: int, rows: int, slot: int) -> None:
-    if not call(gate.take, arrays, batch, rows, slot):
-        raise MemoryError
+    finite = whole or math.isfinite(read(cell, types.float64)[0])
+    return finite and not _is_late(plan, record_of(plan, gate.arrays, slot, 0), cell)
 
 
 def _push(handle: int, arguments: int, count: int) -> int:
@@ -153,21 +135,20 @@ def _push(handle: int, arguments: int, count: int) -> int:
     the row is PREPARED, `time` is in ticks, and `x` and the result are tuples.
     """
     flags = integer_of(handle)[0]
-    gate, arrays = read(flags & -WORD, Gate)
-    if not (gate.is_open and count == 4):
+    gate = read(flags & -WORD, Gate)[0]
+    arrays = gate.arrays
+    if not (arrays and count == 4):
         return shared(gate.none)
     x, time, key, token = read(arguments, _FOUR)[0]
     plan, batch, prepared = read(word(arrays, CODE), Plan)[0], gate.batch, bool(flags & PREPARED)
-    slot = _slot_of(gate, arrays, key)
-    if slot == ABSENT or not _put_time(
-        gate, plan, record_of(plan, arrays, slot, 0), time, prepared
-    ):
+    slot = _slot_of(gate, key)
+    if slot == ABSENT or not _put_time(gate, plan, slot, time, prepared):
         return shared(gate.none)
     for k in range(plan.inputs):
         if not _put_number(gate, item_of(x, k) if prepared else x, word(batch, DATA + k), False):
             return shared(gate.none)
 
-    journal.begin(word(arrays, JOURNAL), token, gate.log, keys.count(arrays))
+    journal.begin(word(arrays, JOURNAL), token, gate.log, word(arrays, COUNT))
     taken = call(gate.take, arrays, batch, 1, slot)
     if flags & PEEK or not taken:
         journal.undo(plan, word(arrays, JOURNAL))
@@ -182,37 +163,38 @@ def _push(handle: int, arguments: int, count: int) -> int:
 
 def _extend(address: int, batch: int, rows: int, token: int) -> bool:
     """Take a batch with no keys, if the gate is open."""
-    gate, arrays = read(address, Gate)
-    if gate.is_open:
-        journal.begin(word(arrays, JOURNAL), as_int(token), gate.log, 1)
-        _take(gate, arrays, as_int(batch), rows, 0)
-    return gate.is_open != 0
+    gate = read(address, Gate)[0]
+    if not gate.arrays:
+        return False
+    journal.begin(word(gate.arrays, JOURNAL), as_int(token), gate.log, 1)
+    if not call(gate.take, gate.arrays, as_int(batch), rows, 0):
+        raise MemoryError
+    return True
 
 
-def _open(address: int, arrays: int) -> None:
-    copy_words(as_int(arrays), read(address, Gate)[1], ARRAYS)
-    set_word(address, 0, 1)
-
-
-def _begin(address: int, arrays: int) -> int:
-    """Shut the gate and start a turn. Return its token, which is no object's address."""
-    set_word(address, 0, 0)
+def _begin(arrays: int) -> int:
+    """Start a turn. Return its token, which is no object's address."""
     token = -1 - word(word(arrays, JOURNAL), journal.NUMBER)
-    journal.begin(word(arrays, JOURNAL), token, 0, keys.count(as_int(arrays)))
+    journal.begin(word(arrays, JOURNAL), token, 0, word(arrays, COUNT))
     return token
 
 
-def _take_batch(address: int, arrays: int, log: int, batch: int, rows: int) -> None:
+def _take(address: int, arrays: int, log: int, batch: int, rows: int) -> None:
     write(word(arrays, JOURNAL) + journal.LOG * WORD, (as_int(log), as_int(log)))  # and its end
-    _take(read(address, Gate)[0], as_int(arrays), as_int(batch), rows, 0)
+    if not call(read(address, Gate)[0].take, arrays, as_int(batch), rows, 0):
+        raise MemoryError
 
 
 def _undo(arrays: int, token: int) -> bool:
+    """Take back the last turn and the keys that it added, if this is its token."""
     keep_loops()
-    is_last = word(word(arrays, JOURNAL), journal.TOKEN) == token
-    if is_last:
-        _undo_turn(read(word(arrays, CODE), Plan)[0], as_int(arrays))
-    return is_last
+    plan, turn = read(word(arrays, CODE), Plan)[0], word(arrays, JOURNAL)
+    if word(turn, journal.TOKEN) != token:
+        return False
+    journal.undo(plan, turn)
+    while word(arrays, COUNT) > word(turn, journal.KEYS):
+        keys.remove(plan, arrays, word(arrays, COUNT) - 1)
+    return True
 
 
 def _find_late(arrays: int, slots: int, ticks: int, rows: int, late: int) -> int:
@@ -220,17 +202,12 @@ def _find_late(arrays: int, slots: int, ticks: int, rows: int, late: int) -> int
     plan, found = read(word(arrays, CODE), Plan)[0], 0
     for row in range(rows):
         slot = word(slots, row)
-        fetch(record_of(plan, as_int(arrays), word(slots, min(row + 2 * _AHEAD, rows - 1)), 0))
-        record = record_of(plan, as_int(arrays), slot, 0)
+        fetch(record_of(plan, arrays, word(slots, min(row + 2 * _AHEAD, rows - 1)), 0))
+        record = record_of(plan, arrays, slot, 0)
         if slot >= 0 and _is_late(plan, record, as_int(ticks) + row * WORD):
             set_word(late, found, row)
             found += 1
     return found
-
-
-INTEGERS, PLAIN, ANY = range(3)
-_AHEAD = 8  # rows
-_NO_CODE = -(2**63)
 
 
 def _encode(address: int, given: int, kind: int, codes: int, rows: int) -> None:
@@ -251,30 +228,23 @@ def _find(arrays: int, given: int, codes: int, rows: int) -> int:
     absent = 0
     for row in range(rows):
         if row + 2 * _AHEAD < rows:
-            keys.look_ahead(
-                as_int(arrays), word(codes, row + 2 * _AHEAD), word(codes, row + _AHEAD)
-            )
-        slot = keys.find(as_int(arrays), word(codes, row), word(given, row), False)
+            keys.look_ahead(arrays, word(codes, row + 2 * _AHEAD), word(codes, row + _AHEAD))
+        slot = keys.find(arrays, word(codes, row), word(given, row), False)
         set_word(codes, row, slot)
         absent += slot == ABSENT
     return absent
-
-
-def _enter(arrays: int, stop: int) -> bool:
-    return keys.enter(as_int(arrays), stop)
 
 
 def _remove(arrays: int, slots: int, rows: int) -> None:
     """The slots must descend."""
     keep_loops()
     for row in range(rows):
-        keys.remove(read(word(arrays, CODE), Plan)[0], as_int(arrays), word(slots, row))
+        keys.remove(read(word(arrays, CODE), Plan)[0], arrays, word(slots, row))
 
 
 class Entries(NamedTuple):
     push: int  # the address of a C function for `builtin`
     extend: Callable[..., object]
-    open: Callable[..., object]
     begin: Callable[..., int]
     take: Callable[..., object]
     undo: Callable[..., object]
@@ -294,13 +264,12 @@ def entries() -> Entries:
     return Entries(
         push=build(_push, *[number] * 3, no_cfunc_wrapper=False, nogil=False, _nrt=False).address,
         extend=entry(_extend, number, ADDRESSES, number, OBJECT),
-        open=entry(_open, number, ADDRESSES),
-        begin=entry(_begin, number, ADDRESSES),
-        take=entry(_take_batch, number, ADDRESSES, ADDRESS, ADDRESSES, number),
-        undo=entry(_undo, ADDRESSES, number),
-        find_late=entry(_find_late, ADDRESSES, ADDRESS, ADDRESS, number, ADDRESS),
-        find=entry(_find, ADDRESSES, ADDRESS, ADDRESS, number),
+        begin=entry(_begin, number),
+        take=entry(_take, number, number, ADDRESS, ADDRESSES, number),
+        undo=entry(_undo, number, number),
+        find_late=entry(_find_late, number, ADDRESS, ADDRESS, number, ADDRESS),
+        find=entry(_find, number, ADDRESS, ADDRESS, number),
         encode=entry(_encode, number, ADDRESS, number, ADDRESS, number),
-        enter=entry(_enter, ADDRESSES, number),
-        remove=entry(_remove, ADDRESSES, ADDRESS, number),
+        enter=entry(keys.enter, number, number),
+        remove=entry(_remove, number, ADDRESS, number),
     )

@@ -10,17 +10,12 @@ from fastema._jit.compile import inline
 from fastema._jit.memory import WORD, copy_words, fetch, set_word, small_integers_at, word
 from fastema._jit.objects import are_equal, hash_of, integer_of, type_of
 from fastema._online.journal import free_ring
-from fastema._online.layout import CODES, INDEX, OBJECTS, RING, SIZES, Plan, record_of
+from fastema._online.layout import CODES, COUNT, INDEX, MASK, OBJECTS, RING, Plan, record_of
 
 LIMIT = 2**62  # of the magnitude of an integer that is its own code
 ABSENT = -1
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-@inline
-def count(arrays: int) -> int:
-    return word(word(arrays, SIZES), 0)
 
 
 @inline
@@ -48,7 +43,7 @@ def code_of(key: int, integer_type: int) -> int:
 @inline
 def find(arrays: int, code: int, key: int, same_type: bool) -> int:
     """A key's slot, or ABSENT. Comparing text only with its `same_type` runs no Python code."""
-    mask = word(word(arrays, SIZES), 1)
+    mask = word(arrays, MASK)
     place = _home(code, mask)
     while _entry(arrays, place) != ABSENT:
         slot, place = _entry(arrays, place), (place + 1) & mask
@@ -66,7 +61,7 @@ def find(arrays: int, code: int, key: int, same_type: bool) -> int:
 @inline
 def look_ahead(arrays: int, far: int, near: int) -> None:
     """Start to fetch the index entry for one code, and the slot for one whose entry has arrived."""
-    mask = word(word(arrays, SIZES), 1)
+    mask = word(arrays, MASK)
     fetch(word(arrays, INDEX) + 4 * _home(far, mask))
     slot = _entry(arrays, _home(near, mask))
     fetch(word(arrays, CODES) + slot * WORD)
@@ -76,7 +71,7 @@ def look_ahead(arrays: int, far: int, near: int) -> None:
 
 @inline
 def _place_of(arrays: int, slot: int) -> int:
-    mask = word(word(arrays, SIZES), 1)
+    mask = word(arrays, MASK)
     place = _home(word(word(arrays, CODES), slot), mask)
     while _entry(arrays, place) != slot:
         place = (place + 1) & mask
@@ -88,25 +83,24 @@ def _point(arrays: int, place: int, slot: int) -> None:
     small_integers_at(word(arrays, INDEX), place + 1)[place] = slot
 
 
-@inline
 def enter(arrays: int, stop: int) -> bool:
     """Add the slots up to `stop`, whose codes are in place. Return whether any codes are equal."""
-    mask, codes, repeats = word(word(arrays, SIZES), 1), word(arrays, CODES), False
-    for slot in range(count(arrays), stop):
+    mask, codes, repeats = word(arrays, MASK), word(arrays, CODES), False
+    for slot in range(word(arrays, COUNT), stop):
         fetch(word(arrays, INDEX) + 4 * _home(word(codes, min(slot + 16, stop - 1)), mask))
         place = _home(word(codes, slot), mask)
         while _entry(arrays, place) != ABSENT:
             repeats |= word(codes, _entry(arrays, place)) == word(codes, slot)
             place = (place + 1) & mask
         _point(arrays, place, slot)
-    set_word(word(arrays, SIZES), 0, stop)
+    set_word(arrays, COUNT, stop)
     return repeats
 
 
 @inline
 def remove(plan: Plan, arrays: int, slot: int) -> None:
     """Forget a slot. The last one moves into its place."""
-    mask, codes, last = word(word(arrays, SIZES), 1), word(arrays, CODES), count(arrays) - 1
+    mask, codes, last = word(arrays, MASK), word(arrays, CODES), word(arrays, COUNT) - 1
 
     # Later entries of the same cluster move back, so that no search stops early at the hole.
     hole = _place_of(arrays, slot)
@@ -131,4 +125,4 @@ def remove(plan: Plan, arrays: int, slot: int) -> None:
             moved, dropped = word(objects, 2 * last), word(objects, 2 * slot)
             set_word(objects, 2 * slot, moved)
             set_word(objects, 2 * last, dropped)
-    set_word(word(arrays, SIZES), 0, last)
+    set_word(arrays, COUNT, last)

@@ -25,15 +25,15 @@ STALE = 7  # 1 if the ring has only ticks and inputs, from which the rest is yet
 PACKED = 8  # for an operator that skips gaps: the values present, which number its rows
 LONG_HEAD = 9
 
-# The addresses that every compiled entry point gets, of these arrays.
+# The words of `arrays`, which every compiled entry point gets. The first are arrays' addresses.
 CODE = 0
 JOURNAL = 1
 RECORDS = 2
-SIZES = 3  # the number of keys, and the mask of the index
-INDEX = 4  # a hash table of slots
-CODES = 5  # for each slot, its key as an integer
-OBJECTS = 6  # for each slot, its key as it is compared and as it is shown
-ARRAYS = 7
+INDEX = 3  # a hash table of slots
+CODES = 4  # for each slot, its key as an integer
+OBJECTS = 5  # for each slot, its key as it is compared and as it is shown
+MASK = 6  # one less than the size of the index
+COUNT = 7  # of the keys
 
 UNTIMED, WHOLE_TICKS, FLOAT_TICKS = range(3)
 

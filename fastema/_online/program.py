@@ -34,9 +34,8 @@ class _Places:
     def __init__(self, operator: Operator, timed: bool) -> None:
         self.margins, self.of = operator.margins(0), dict[Source, Place]()
         windows = any(node.stage.online for node in operator.nodes)
-        self.has_ring = bool(
-            operator.reach.before or operator.lag or operator.skips_gaps or windows
-        )
+        looks_back = operator.reach.before or operator.lag or operator.skips_gaps
+        self.has_ring = bool(looks_back or windows)
         self.counts = [0, 0]
         self.times = self.new(self.has_ring, timed)
         for k in range(operator.inputs):
@@ -97,13 +96,7 @@ def program_for(operator: Operator, series: int, clock: Clock | None) -> Program
         end += MEMO_HEAD + stage.scratch * lanes if stage.online else 0
 
     cells, run = np.zeros((places.counts[False] + 1, 2, lanes)), _run(operator, series, lanes)
-    times = (
-        layout.UNTIMED
-        if clock is None
-        else layout.WHOLE_TICKS
-        if clock.whole
-        else layout.FLOAT_TICKS
-    )
+    ticks = layout.WHOLE_TICKS if clock and clock.whole else layout.FLOAT_TICKS
     plan = Plan(
         series=series,
         lanes=lanes,
@@ -114,7 +107,7 @@ def program_for(operator: Operator, series: int, clock: Clock | None) -> Program
         inputs=operator.inputs,
         outputs=len(operator.outputs),
         steps=len(operator.nodes),
-        times=times,
+        times=ticks if clock else layout.UNTIMED,
         lag=operator.lag,
         history=operator.history.rows,
         skips_gaps=operator.skips_gaps,

@@ -56,7 +56,7 @@ def _width(plan: Plan, first: int) -> int:
 
 
 @inline
-def append(plan: Plan, journal: int, record: int, batch: int, row: int, first: int) -> None:
+def _append(plan: Plan, journal: int, record: int, batch: int, row: int, first: int) -> None:
     """Put a row of a batch in the ring, for the series from `first` on."""
     number, width = word(record, ROWS), _width(plan, first)
     if plan.columns:
@@ -123,9 +123,8 @@ def _compute(plan: Plan, code: int, record: int) -> None:
     for k in range(plan.outputs):
         place = read(code + PLAN_BYTES + k * PLACE_BYTES, Place)[0]
         if row >= place.delay:
-            source = cell(
-                plan, ring if place.in_ring else (plan.cells, 2), place.column, row - place.delay
-            )
+            home = ring if place.in_ring else (plan.cells, 2)
+            source = cell(plan, home, place.column, row - place.delay)
             copy_words(source, record + (plan.last + k * plan.lanes) * WORD, plan.lanes)
 
 
@@ -174,7 +173,7 @@ def _take_run(
         set_word(record, OLDEST, word(record, ROWS))
         set_word(record, STALE, 1)
     for row in range(stop - plan.history, stop):
-        append(plan, journal, record, batch, row, first)
+        _append(plan, journal, record, batch, row, first)
 
 
 @inline
@@ -225,7 +224,7 @@ def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> Non
                 _fetch_ring(plan, record_of(plan, arrays, slot, unit + _AHEAD))
             note(plan, journal, record)
             for row in range(start, singly):
-                append(plan, journal, record, batch, row, first)
+                _append(plan, journal, record, batch, row, first)
                 _compute(plan, code, record)
                 for k in range(plan.outputs):
                     last = record + (plan.last + k * plan.lanes) * WORD

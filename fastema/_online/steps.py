@@ -12,7 +12,7 @@ from fastema._engine.kernels import GATHER, SCATTER, view_type
 from fastema._jit.compile import BUILDERS, build, inline
 from fastema._jit.memory import WORD, read, record_type
 from fastema._jit.primitives import Emitter, keep_loops, primitive
-from fastema._online.layout import PLACE_BYTES, STEP_BYTES, Place, Plan, Step, ring_of
+from fastema._online.layout import PLACE_BYTES, Place, Plan, Step, ring_of
 from fastema._simd.access import RING, ViewType
 from fastema._simd.vectors import ACROSS, SINGLE
 from fastema._simd.views import View, Views, load_state, store_state
@@ -28,12 +28,9 @@ def _view(e: Emitter, kind: ViewType, fields: _Fields) -> View:
 
 def _viewer(kind: ViewType, count: int) -> Callable[..., Views]:
     """Make the function that gives views of rows `first` to `end`, for consecutive places."""
-    row_bytes = kind.direction.lanes * WORD
-    others = (
-        _viewer(kind, count - 1)
-        if count > 1
-        else inline(lambda plan, record, places, first, end: ())
-    )
+    if not count:
+        return inline(lambda plan, record, places, first, end: ())
+    others, row_bytes = _viewer(kind, count - 1), kind.direction.lanes * WORD
 
     @inline
     def views(plan: Plan, record: int, places: int, first: int, end: int) -> Views:
@@ -52,44 +49,28 @@ def _entry(stage: Stage, across: bool) -> Callable[[int, int, int, int], None]:
     times_at, inputs_at, outputs_at = (_viewer(ring, n) for n in (1, stage.inputs, stage.outputs))
     settings, state, lanes = record_type(stage.settings or float), stage.state, direction.lanes
     kernel, online = stage.one_row or stage.kernel, stage.online
+    has_state, has_memo = bool(state), bool(online)  # Numba drops the branches that these rule out
     to_outputs = (1 + stage.inputs) * PLACE_BYTES
 
-    @inline
-    def arguments(code: int, address: int, record: int, row: int) -> tuple[object, int, Block]:
-        """The settings, the address of the state or the memo, and the block."""
-        plan, step, places = read(code, Plan)[0], read(address, Step)[0], address + STEP_BYTES
-        (times,), end = times_at(plan, record, places, 0, row + 1), row + 1 + plan.lag
-        inputs = inputs_at(plan, record, places + PLACE_BYTES, 0, end)
+    def one_row(code: int, address: int, record: int, row: int) -> None:
+        keep_loops()
+        plan, (step, places) = read(code, Plan)[0], read(address, Step)
+        (times,) = times_at(plan, record, places, 0, row + 1)
+        inputs = inputs_at(plan, record, places + PLACE_BYTES, 0, row + 1 + plan.lag)
         outputs = outputs_at(plan, record, places + to_outputs, row, row + 1)
         start, room = ring_of(plan, record)
-        block = Block(
-            row,
-            row + 1,
-            start + step.scratch * room * lanes * WORD,
-            room,
-            0,
-            times,
-            inputs,
-            outputs,
-        )
-        return read(step.settings, settings)[0], record + step.state * WORD, block
+        scratch = start + step.scratch * room * lanes * WORD
+        block = Block(row, row + 1, scratch, room, 0, times, inputs, outputs)
+        p, kept = read(step.settings, settings)[0], record + step.state * WORD
+        if has_state:
+            memory = _view(dense, (kept, lanes * WORD, lanes, 0, 0))
+            store_state(memory, kernel(p, load_state(memory, state), block))  # type: ignore[arg-type]
+        elif has_memo:
+            online(p, kept, block)  # type: ignore[misc]
+        else:
+            kernel(p, block)
 
-    def stateless(code: int, step: int, record: int, row: int) -> None:
-        keep_loops()
-        p, _, block = arguments(code, step, record, row)
-        kernel(p, block)
-
-    def resuming(code: int, step: int, record: int, row: int) -> None:
-        keep_loops()
-        online(*arguments(code, step, record, row))  # type: ignore[misc]
-
-    def stateful(code: int, step: int, record: int, row: int) -> None:
-        keep_loops()
-        p, address, block = arguments(code, step, record, row)
-        memory = _view(dense, (address, lanes * WORD, lanes, 0, 0))
-        store_state(memory, kernel(p, load_state(memory, state), block))  # type: ignore[arg-type]
-
-    return stateful if state else resuming if online else stateless
+    return one_row
 
 
 @functools.cache

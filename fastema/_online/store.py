@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from fastema._jit.memory import WORD
 from fastema._jit.objects import builtin
 from fastema._online import entries, journal, layout
 from fastema._online.keys import ABSENT, LIMIT
-from fastema._online.program import program_for
+from fastema._online.program import Program, program_for
 from fastema._online.rows import taker
 from fastema._online.transfer import transferrer
 
@@ -23,16 +22,18 @@ _GROWTH = 1.125  # of the slots, when they run out
 _CROWDED = 0.6  # the most of the index that is in use
 
 
-class _Arrays(NamedTuple):
-    """As `layout` lists them. They are replaced together, so an interrupt leaves them in step."""
+class _Arrays:
+    """Room for some slots. It is replaced whole, so an interrupt leaves its arrays in step."""
 
-    code: Array
-    journal: Array
-    records: Array  # (slots, units, words)
-    sizes: Array
-    index: Array  # type: ignore[assignment]
-    codes: Array
-    objects: Array
+    def __init__(self, program: Program, journal: Array, slots: int) -> None:
+        self.journal = journal
+        self.records = np.empty((slots, program.plan.units, program.plan.words), np.int64)
+        self.index = np.full(1 << int(slots / _CROWDED + 1).bit_length(), ABSENT, np.int32)
+        self.codes, self.objects = np.empty(slots, np.int64), np.empty((slots, 2), object)
+        listed = program.code, journal, self.records, self.index, self.codes, self.objects
+        mask = len(self.index) - 1
+        self.words = np.array([*(array.ctypes.data for array in listed), mask, 0], np.int64)
+        self.address = self.words.ctypes.data  # what compiled code calls `arrays`: see `layout`
 
 
 class _Handle(int):
@@ -49,8 +50,7 @@ class Store:
     """
 
     def __init__(self, operator: Operator, series: int, clock: Clock | None, keyed: bool) -> None:
-        self.operator = operator
-        self.clock = clock
+        self.operator, self.clock, self.keyed = operator, clock, keyed
         self._program = program_for(operator, series, clock)
         self._plan = plan = self._program.plan
         self._do, self._transfer = entries.entries(), transferrer()
@@ -61,19 +61,19 @@ class Store:
         addresses = taker(plan.lanes).address, self._log.ctypes.data, self._batch.ctypes.data
         plain_times = bool(clock and not clock.seconds)
         objects = (None, float, np.float64, int, str)
-        gate = entries.Gate(False, *addresses, keyed, plain_times, *map(id, objects))
-        self._gate = np.array([*gate, *[0] * layout.ARRAYS], np.int64)
+        gate = entries.Gate(0, *addresses, keyed, plain_times, *map(id, objects))
+        self._gate = np.array(gate, np.int64)
         self._address = self._gate.ctypes.data
-        self._arrays = self._new_arrays(0, np.zeros(journal.JOURNAL_WORDS, np.int64))
+        self._arrays = _Arrays(self._program, np.zeros(journal.JOURNAL_WORDS, np.int64), 0)
         self.starts: Array | None = None  # of each series, for slots that are added
 
     def __del__(self) -> None:
         if hasattr(self, "_arrays") and self._plan.columns:
             self.begin()
-            self._do.remove(self._arrays, np.arange(len(self))[::-1].copy(), len(self))
+            self._do.remove(self._arrays.address, np.arange(len(self))[::-1].copy(), len(self))
 
     def __len__(self) -> int:
-        return self._arrays.sizes.item(0)
+        return self._arrays.words.item(layout.COUNT)
 
     # Turns.
 
@@ -83,14 +83,16 @@ class Store:
 
     def begin(self) -> int:
         """Shut the gate, and return the token of a new turn."""
-        return self._do.begin(self._address, self._arrays)
+        self._gate[0] = 0
+        return self._do.begin(self._arrays.address)
 
     def open(self) -> None:
-        self._do.open(self._address, self._arrays)
+        self._gate[0] = self._arrays.address
 
     def undo(self, token: int) -> bool:
         """Take back a turn, if it is the last."""
-        return bool(self._do.undo(self._arrays, token))
+        arrays = self._arrays  # kept alive, as this needs no lock
+        return bool(self._do.undo(arrays.address, token))
 
     def pusher(self, flags: int) -> Callable[..., object]:
         """`push(x, time, key, token)`, through the gate. The token's `id` undoes it."""
@@ -105,7 +107,7 @@ class Store:
 
     def late_rows(self, slots: Array, ticks: Array) -> Array:
         late = np.empty(len(slots), np.int64)
-        return late[: self._do.find_late(self._arrays, slots, ticks, len(slots), late)]
+        return late[: self._do.find_late(self._arrays.address, slots, ticks, len(slots), late)]
 
     def take(
         self, inputs: Sequence[Array], slots: Array | None, ticks: Array | None, logs: list[Array]
@@ -118,7 +120,7 @@ class Store:
         dense = [np.require(matrix, FLOAT64, ["C", "A"]) for matrix in inputs]
         outputs = [np.empty(dense[0].shape) for _ in range(self._plan.outputs)]
         batch = slots, ticks, *dense, *outputs
-        self._do.take(self._address, self._arrays, logs[-1], batch, len(dense[0]))
+        self._do.take(self._address, self._arrays.address, logs[-1], batch, len(dense[0]))
         if slots is not None and slots.min() < 0:
             for out in outputs:
                 out[slots < 0] = math.nan
@@ -130,17 +132,13 @@ class Store:
         """The slots of some integers or objects, or -1; and how many of them are absent."""
         keys = np.require(keys, object if keys.dtype == object else np.int64, ["C", "A"])
         slots = self._codes(keys, entries.PLAIN if plain_only else entries.ANY)
-        return slots, self._do.find(self._arrays, keys, slots, len(keys))
+        arrays = self._arrays  # kept alive, as comparing keys may run any code
+        return slots, self._do.find(arrays.address, keys, slots, len(keys))
 
     def _codes(self, keys: Array, kind: int) -> Array:
         codes = np.empty(len(keys), np.int64)
-        self._do.encode(
-            self._address,
-            keys,
-            kind if keys.dtype == object else entries.INTEGERS,
-            codes,
-            len(keys),
-        )
+        kind = kind if keys.dtype == object else entries.INTEGERS
+        self._do.encode(self._address, keys, kind, codes, len(keys))
         return codes
 
     def add(self, keys: Array, shown: Array | None = None) -> Array:
@@ -148,7 +146,7 @@ class Store:
         start, stop, plan = len(self), len(self) + len(keys), self._plan
         if stop > len(self._arrays.codes):
             self._resize(max(stop, int(start * _GROWTH) + 8))
-        _, _, records, _, _, codes, objects = self._arrays
+        records, codes, objects = self._arrays.records, self._arrays.codes, self._arrays.objects
         if keys.dtype == object:
             codes[start:stop] = self._codes(np.ascontiguousarray(keys), entries.ANY)
             objects[start:stop, 0], objects[start:stop, 1] = keys, keys if shown is None else shown
@@ -160,13 +158,13 @@ class Store:
         self._put(new, plan.state, state)
         records[start:stop] = new
         slots = np.arange(start, stop)
-        if self._do.enter(self._arrays, stop) and (self.find(keys)[0] != slots).any():
+        if self._do.enter(self._arrays.address, stop) and (self.find(keys)[0] != slots).any():
             raise ValueError("two of its keys are equal")
         return slots
 
     def remove(self, slots: Array) -> None:
         before, slots = len(self), np.unique(slots[slots != ABSENT])[::-1].copy()
-        self._do.remove(self._arrays, slots, len(slots))
+        self._do.remove(self._arrays.address, slots, len(slots))
         self._arrays.objects[len(self) : before] = None
         if 4 * len(self) < len(self._arrays.codes):
             self._resize(2 * len(self))
@@ -183,19 +181,12 @@ class Store:
         shown[bare] = codes[bare]
         return shown
 
-    def _new_arrays(self, slots: int, journal: Array) -> _Arrays:
-        records = np.empty((slots, self._plan.units, self._plan.words), np.int64)
-        index = np.full(1 << int(slots / _CROWDED + 1).bit_length(), ABSENT, np.int32)
-        sizes, objects = np.array([0, len(index) - 1]), np.empty((slots, 2), object)
-        return _Arrays(
-            self._program.code, journal, records, sizes, index, np.empty(slots, np.int64), objects
-        )
-
     def _resize(self, slots: int) -> None:
-        old, new, count = self._arrays, self._new_arrays(slots, self._arrays.journal), len(self)
+        old, count = self._arrays, len(self)
+        new = _Arrays(self._program, old.journal, slots)
         for name in "records", "codes", "objects":
             getattr(new, name)[:count] = getattr(old, name)[:count]
-        self._do.enter(new, count)
+        self._do.enter(new.address, count)
         self._arrays = new
 
     # What the records hold. Numbers by series have the shape (fields, slots, series).
@@ -204,10 +195,8 @@ class Store:
         plan, records = self._plan, self._arrays.records[: len(self)][slots]
         part = records[..., start : start + fields * plan.lanes].view(FLOAT64)
         lanes = part.reshape(len(records), plan.units, fields, plan.lanes).transpose(2, 0, 1, 3)
-        return np.array(
-            lanes.reshape(fields, len(records), plan.units * plan.lanes)[..., : plan.series],
-            order="C",
-        )
+        padded = lanes.reshape(fields, len(records), plan.units * plan.lanes)
+        return padded[..., : plan.series].copy()
 
     def _put(self, records: Array, start: int, values: Array) -> None:
         plan, (fields, slots, series) = self._plan, values.shape
@@ -232,13 +221,10 @@ class Store:
         else:  # it keeps no more than the last row's time
             bounds = np.arange(len(self) + 1) * plan.history
         inputs = tuple(np.full((1, bounds[-1], plan.series), math.nan) for _ in range(plan.inputs))
-        ticks = (
-            np.empty(bounds[-1], self.last_ticks().dtype)
-            if plan.columns
-            else self.last_ticks().copy()
-        )
+        ticks = self.last_ticks().copy()
         if plan.columns:
-            self._transfer(self._arrays, bounds, ticks, inputs, False)
+            ticks = np.empty(bounds[-1], ticks.dtype)
+            self._transfer(self._arrays.address, bounds, (None, ticks, *inputs), False)
         recent = Rows(inputs, bounds, self.clock and Times(ticks, self.clock))
         return Carry(self._get(plan.state, len(self.operator.fields)), recent)
 
@@ -254,4 +240,4 @@ class Store:
         if plan.columns:
             records[..., layout.STALE] = 1
             inputs = tuple(np.require(x, FLOAT64, ["C", "A"]) for x in recent.inputs)
-            self._transfer(self._arrays, recent.bounds, ticks, inputs, True)
+            self._transfer(self._arrays.address, recent.bounds, (None, ticks, *inputs), True)

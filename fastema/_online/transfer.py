@@ -6,22 +6,12 @@ from collections.abc import Callable
 from numba import types
 
 from fastema._jit.compile import build, builder, inline
-from fastema._jit.memory import (
-    ADDRESS,
-    ADDRESSES,
-    WORD,
-    as_int,
-    copy_words,
-    read,
-    set_word,
-    word,
-    write,
-)
+from fastema._jit.memory import ADDRESS, ADDRESSES, WORD, copy_words, read, set_word, word, write
 from fastema._jit.primitives import keep_loops
-from fastema._online import keys
 from fastema._online.journal import new_ring
 from fastema._online.layout import (
     CODE,
+    COUNT,
     OLDEST,
     PACKED,
     RING,
@@ -33,6 +23,7 @@ from fastema._online.layout import (
     record_of,
     ring_of,
 )
+from fastema._online.rows import DATA, TICKS
 
 
 @inline
@@ -64,13 +55,13 @@ def _unpack(plan: Plan, record: int, ring: tuple[int, int], target: int) -> None
         write(target + k * plan.series * WORD, value)
 
 
-def _transfer(arrays: int, bounds: int, ticks: int, inputs: int, inward: bool) -> None:
+def _transfer(arrays: int, bounds: int, batch: int, inward: bool) -> None:
     keep_loops()
     plan = read(word(arrays, CODE), Plan)[0]
-    for slot in range(keys.count(as_int(arrays))):
+    for slot in range(word(arrays, COUNT)):
         start, stop = word(bounds, slot), word(bounds, slot + 1)
         for unit in range(plan.units):
-            record, first = record_of(plan, as_int(arrays), slot, unit), unit * plan.lanes
+            record, first = record_of(plan, arrays, slot, unit), unit * plan.lanes
             if inward:
                 address, room = new_ring(plan, stop - start + 1)
                 set_word(record, RING, address)
@@ -79,33 +70,27 @@ def _transfer(arrays: int, bounds: int, ticks: int, inputs: int, inward: bool) -
             for place in range(start, stop):
                 row = word(record, OLDEST) + place - start
                 for lane in range(plan.lanes if plan.times else 0):
-                    _copy(
-                        cell(plan, ring, 0, row) + lane * WORD,
-                        as_int(ticks) + place * WORD,
-                        1,
-                        inward,
-                    )
+                    outside = word(batch, TICKS) + place * WORD
+                    _copy(cell(plan, ring, 0, row) + lane * WORD, outside, 1, inward)
                 for k in range(plan.inputs):
                     in_ring = cell(plan, ring, first_input(plan) + k, row)
-                    _copy(
-                        in_ring,
-                        word(inputs, k) + (place * plan.series + first) * WORD,
-                        width,
-                        inward,
-                    )
+                    outside = word(batch, DATA + k) + (place * plan.series + first) * WORD
+                    _copy(in_ring, outside, width, inward)
                     for lane in range(width, plan.lanes):
                         set_word(in_ring, lane, 0)
             if plan.skips_gaps and inward:
                 _pack(plan, record, ring)
             elif plan.skips_gaps:
-                _unpack(plan, record, ring, word(inputs, 0) + (start * plan.series + first) * WORD)
+                _unpack(
+                    plan, record, ring, word(batch, DATA) + (start * plan.series + first) * WORD
+                )
 
 
 @builder()
 def transferrer() -> Callable[..., object]:
-    """Compile `transfer(arrays, bounds, ticks, inputs, inward)`, for all slots.
+    """Compile `transfer(arrays, bounds, batch, inward)`, for all slots.
 
     Rows that go inward get new rings, of records that have none but know their number of rows.
     """
-    arguments = ADDRESSES, ADDRESS, ADDRESS, ADDRESSES, types.boolean
+    arguments = types.int64, ADDRESS, ADDRESSES, types.boolean
     return build(_transfer, *arguments, nogil=False, _nrt=False).call

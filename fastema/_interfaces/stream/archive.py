@@ -30,11 +30,10 @@ def _packed_keys(keys: Array) -> State:
     if keys.dtype != object:
         return {"integers": keys}
     listed = keys.tolist()
-    if (
-        set(map(type, listed)) == {str}
-        and (text := _SEPARATOR.join(listed)).count(_SEPARATOR) == len(keys) - 1
-    ):
-        return {"text": np.frombuffer(text.encode("utf-8", "surrogatepass"), np.uint8)}
+    if set(map(type, listed)) == {str}:
+        text = _SEPARATOR.join(listed)
+        if text.count(_SEPARATOR) == len(keys) - 1:  # no key holds it
+            return {"text": np.frombuffer(text.encode("utf-8", "surrogatepass"), np.uint8)}
     return {"any": listed}
 
 
@@ -114,14 +113,8 @@ def dumps(state: State, arguments: State) -> bytes:
     past = state["past"] and state["past"] | {"keys": _packed_keys(state["past"]["keys"])}
     value = np.asarray(state["value"]) if past else None
     settings = {name: _plain(name, given) for name, given in arguments.items()}
-    return _zipped(
-        state
-        | {
-            "settings": settings | {"average": state["settings"]["average"]},
-            "past": past,
-            "value": value,
-        }
-    )
+    settings["average"] = state["settings"]["average"]
+    return _zipped(state | {"settings": settings, "past": past, "value": value})
 
 
 def loads(data: object) -> State:

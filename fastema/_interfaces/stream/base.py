@@ -10,10 +10,7 @@ import numpy as np
 from fastema._containers.base import adapter_of, read_times
 from fastema._interfaces.stream import archive, saved
 from fastema._interfaces.stream.keys import objects, slots_of
-from fastema._interfaces.stream.past import (
-    Past,
-    idle_since,
-)
+from fastema._interfaces.stream.past import Past, idle_since
 from fastema._interfaces.stream.updater import Updater
 
 
@@ -43,17 +40,18 @@ class Stream(Updater):
     def keys(self) -> list[Hashable]:
         """Return the keys that are held."""
         with self._still() as past:
-            return past.store.keys().tolist() if past and past.keyed else []
+            return past.store.keys().tolist() if past and past.store.keyed else []
 
     def last(self, key: Hashable) -> object:
         """Return the result of a key's latest row, or raise a KeyError."""
         with self._still() as past:
-            (slot,) = slots_of(past.store, objects([key]), False) if past and past.keyed else [-1]
-            if past is None or slot < 0:
+            if past is None or not past.store.keyed:
                 raise KeyError(key)
-            return self._result(
-                past.store.last_results(slice(slot, slot + 1)).reshape(-1, *past.shape)
-            )
+            (slot,) = slots_of(past.store, objects([key]), add=False)
+            if slot < 0:
+                raise KeyError(key)
+            results = past.store.last_results(slice(slot, slot + 1))
+            return self._result(results.reshape(-1, *past.shape))
 
     def drop(self, keys: Iterable[Hashable] | None = None, *, before: object = None) -> None:
         """Forget some keys. If one comes again, it starts afresh.
@@ -72,14 +70,13 @@ class Stream(Updater):
         with self._still() as past:
             if past is None:
                 return
-            if not past.keyed:
+            if not past.store.keyed:
                 raise ValueError("drop needs a stream with keys, but its updates had no by=")
             if keys is None:
                 slots = np.flatnonzero(idle_since(past.store, read_times([before])))
             else:
-                slots = slots_of(
-                    past.store, keys if hasattr(keys, "shape") else objects(keys), False
-                )
+                column = keys if hasattr(keys, "shape") else objects(keys)
+                slots = slots_of(past.store, column, add=False)
             past.store.remove(slots)
 
     def _state(self) -> saved.State:
@@ -90,9 +87,9 @@ class Stream(Updater):
             return copy.deepcopy(state) | {"skipped": self._skipped, "past": entries}
 
     def _load(self, state: saved.State, is_sealed: bool) -> None:
-        loaded = saved.load(state, self._request, is_sealed)
+        past, last, skipped = saved.load(state, self._request, is_sealed)
         with self._lock:
-            self._adopt(*loaded)
+            self._adopt(past, None if last is None else self._result(last), skipped)
 
     def state_dict(self) -> saved.State:
         """Return a copy of the state, as plain Python and NumPy values with a "format" number."""
@@ -122,8 +119,7 @@ class Stream(Updater):
         with self._lock:
             arguments = self._all_arguments()
             if starts := self._starts:  # any labels give way to the order in which series are held
-                held = self._past and self._past.store.starts
-                if held is not None and self._past:
+                if self._past and (held := self._past.store.starts) is not None:
                     arguments[starts.name] = held.reshape(self._past.shape)
                 elif adapter_of(starts.given):
                     raise TypeError(f"{starts.name} with labels can be saved only after an update")

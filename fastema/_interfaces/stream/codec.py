@@ -36,18 +36,18 @@ def encoded(value: object) -> object:
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
-    if isinstance(value, list | tuple) and kind in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return [kind.__name__, *map(encoded, value)]
-    if isinstance(value, datetime.datetime) and kind is datetime.datetime:
+    if type(value) is datetime.datetime:
         return ["datetime", value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]
     if kind in (datetime.date, datetime.time, uuid.UUID, decimal.Decimal, fractions.Fraction):
         return [kind.__name__.lower(), str(value)]
-    if isinstance(value, datetime.timedelta) and kind is datetime.timedelta:
+    if type(value) is datetime.timedelta:
         return ["timedelta", value.days, value.seconds, value.microseconds]
     if isinstance(value, np.datetime64 | np.timedelta64):
         unit, count = np.datetime_data(value.dtype)
         return [kind.__name__, int(value.astype(np.int64)) * count, unit]
-    if isinstance(value, bytes) and kind is bytes:
+    if type(value) is bytes:
         return ["bytes", value.hex()]
     raise TypeError(
         f"{value!r:.60} ({kind.__name__}) cannot be saved; keys and labels must be numbers, text, "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,16 +13,29 @@ from fastema._data.times import Clock, Times, finer, recounted
 from fastema._describe.definitions import Request
 from fastema._engine.carry import Carry
 from fastema._interfaces.stream.keys import identities
+from fastema._online.entries import PEEK, PREPARED
 from fastema._online.store import Store
 
 _ENDLESS = 2**52  # rows, as a stream has no end
 
 
-class Past(NamedTuple):
-    shape: tuple[int, ...]  # of one row
-    labels: list[Hashable] | None  # of its series
-    keyed: bool
-    store: Store  # with one slot, if there are no keys
+def shut(*_: object) -> None:
+    """In place of a way through the gate, where there is none."""
+
+
+class Past:
+    """A store, what its series are, and the ways through its gate that suit them."""
+
+    def __init__(self, shape: tuple[int, ...], labels: list[Hashable] | None, store: Store) -> None:
+        self.shape = shape  # of one row
+        self.labels = labels  # of its series
+        self.store = store  # with one slot, if there are no keys
+        operator = store.operator
+        is_plain = operator.inputs == len(operator.outputs) == 1 and not operator.names
+        self.push = store.pusher(0) if is_plain and not shape else shut
+        self.push_prepared = shut if shape else store.pusher(PREPARED)
+        self.peek_prepared = shut if shape else store.pusher(PREPARED | PEEK)
+        self.can_extend = is_plain and not (store.keyed or store.clock)
 
 
 class Contents(NamedTuple):
@@ -58,6 +71,20 @@ def filled_store(request: Request, contents: Contents, clock: Clock | None, keye
     return store
 
 
+def on_clock(past: Past, request: Request, clock: Clock) -> Past:
+    """The past on a clock that can count this one's ticks too."""
+    store = past.store
+    if store.clock == clock:
+        return past
+    request.operators(clock)  # refuses the wrong kind of times
+    clock = finer(cast(Clock, store.clock), clock)
+    if store.clock == clock:
+        return past
+    store.begin()
+    store = filled_store(request, Contents.of(store), clock, store.keyed)
+    return Past(past.shape, past.labels, store)
+
+
 def _spelled(tick: float, clock: Clock) -> str:
     if not clock.seconds:
         return repr(tick)
@@ -70,9 +97,9 @@ def _spelled(tick: float, clock: Clock) -> str:
     return f"{int(exact)} {unit}"
 
 
-def _lateness(past: Past, row: int, slot: int, times: Times) -> ValueError:
-    whose = f" of key {past.store.keys(slice(slot, slot + 1)).tolist()[0]!r}" * past.keyed
-    ticks = times.ticks.item(row), past.store.last_ticks().item(slot)
+def _lateness(store: Store, row: int, slot: int, times: Times) -> ValueError:
+    whose = f" of key {store.keys(slice(slot, slot + 1)).tolist()[0]!r}" * store.keyed
+    ticks = times.ticks.item(row), store.last_ticks().item(slot)
     new, old = (_spelled(tick, times.clock) for tick in ticks)
     return ValueError(
         f"row {row}{whose} is late: its time is {new}, but an earlier update had {old}; to leave "
@@ -81,7 +108,7 @@ def _lateness(past: Past, row: int, slot: int, times: Times) -> ValueError:
 
 
 def advance(
-    past: Past,
+    store: Store,
     inputs: list[Array],
     slots: Array | None,
     times: Times | None,
@@ -90,17 +117,17 @@ def advance(
 ) -> tuple[list[Array], int]:
     """Each output for matrices of (rows, series), and the number of late rows."""
     if times is None:
-        return past.store.take(inputs, slots, None, logs), 0
+        return store.take(inputs, slots, None, logs), 0
     ticks, slots = times.ticks, np.zeros(len(times.ticks), np.int64) if slots is None else slots
-    late = past.store.late_rows(slots, ticks)
+    late = store.late_rows(slots, ticks)
     if len(late) and not skip_late:
-        raise _lateness(past, late[0], slots[late[0]], times)
+        raise _lateness(store, late[0], slots[late[0]], times)
     slots[late] = -1
     if not (ticks[1:] < ticks[:-1]).any():
-        return past.store.take(inputs, slots, ticks, logs), len(late)
+        return store.take(inputs, slots, ticks, logs), len(late)
 
     order = np.argsort(ticks, kind="stable")
-    outputs = past.store.take([x[order] for x in inputs], slots[order], ticks[order], logs)
+    outputs = store.take([x[order] for x in inputs], slots[order], ticks[order], logs)
     for out in outputs:
         out[order] = out.copy()
     return outputs, len(late)

@@ -50,9 +50,8 @@ def _spelled(key: object) -> str:
         return str(int(key)) if key % 1 == 0 else repr(float(key))
     if isinstance(key, bytes):
         return "b" + key.hex()
-    return (
-        f"{type(key).__name__}{key if isinstance(key, _SPELLED) else ''}"  # others may show an id
-    )
+    value = key if isinstance(key, _SPELLED) else ""  # others may show an id
+    return f"{type(key).__name__}{value}"
 
 
 def _sum_of(past: State) -> int:
@@ -70,9 +69,9 @@ def entries(past: Past, inputs: tuple[str, ...]) -> State:
     return {
         "shape": list(past.shape),
         "columns": past.labels and [*map(shown, past.labels)],
-        "keyed": past.keyed,
+        "keyed": past.store.keyed,
         "clock": clock and clock._asdict() | {"seconds": clock.seconds and str(clock.seconds)},
-        "keys": keys if past.keyed else objects([None]),
+        "keys": keys if past.store.keyed else objects([None]),
         "state": dict(zip(past.store.operator.fields, state, strict=True)),
         "last": last,
         "starts": None if starts is None else starts.copy(),
@@ -129,30 +128,23 @@ def _from_format_1(saved: State, operator: Operator, ticks: Array) -> State:
     _require(saved["checksum"] == checksum, "its checksum is wrong")
     keys, series, fields = len(lengths), math.prod(saved["shape"]), operator.fields
     _require(values.size == lengths.sum() * series, "its values do not fit its shape")
-    saved = saved | {
-        "starts": None,
-        "last": np.full((1, keys, series), np.nan),
-    }  # see `_recover_last`
+    last = np.full((1, keys, series), np.nan)  # see `_recover_last`
+    saved = saved | {"starts": None, "last": last}
     if not fields:
         return saved | {"state": {}, "rows": {"x": values}}
     _require(np.all(lengths == len(fields)), "its values do not fit the settings")
-    state = values.reshape(keys, len(fields), series).swapaxes(0, 1)
+    state = dict(zip(fields, values.reshape(keys, len(fields), series).swapaxes(0, 1), strict=True))
     # With times it had the time of each key's last row, whose value is not read again.
     rows = np.full((len(ticks), series), np.nan)
     lengths = np.full(keys, int(saved["clock"] is not None))
-    return saved | {
-        "state": dict(zip(fields, state, strict=True)),
-        "rows": {"x": rows},
-        "lengths": lengths,
-    }
+    return saved | {"state": state, "rows": {"x": rows}, "lengths": lengths}
 
 
 def _recover_last(contents: Contents, operator: Operator) -> Array:
     """Each key's last result, which format 1 did not hold. It is NaN where it cannot be told."""
     (state, recent), last = contents.carry, contents.last.copy()
     if operator.stateful:  # a missing row repeats it
-        times = recent.times
-        missing = Rows((last.copy(),), np.arange(recent.keys + 1), times)
+        missing = Rows((last.copy(),), np.arange(recent.keys + 1), recent.times)
         compute(operator, recent.followed_by(missing), (last,), missing.bounds, state)
         return last
     results, lengths = np.empty_like(recent.inputs[0]), recent.lengths
@@ -185,12 +177,9 @@ def _typed(saved: State, operator: Operator, inputs: tuple[str, ...], ticks: Arr
     series = math.prod(saved["shape"])
     lengths = np.asarray(saved["lengths"], np.int64)
     _require(lengths.shape == (keys,), "its keys do not fit its values")
-    longest = math.inf if operator.durations else operator.history.total
-    least = bool(saved["clock"])
-    _require(
-        np.all((lengths >= least) & (lengths <= min(longest, 2**40))),
-        "its rows do not fit the settings",
-    )
+    least, most = bool(saved["clock"]), math.inf if operator.durations else operator.history.total
+    fitting = (lengths >= least) & (lengths <= min(most, 2**40))
+    _require(fitting.all(), "its rows do not fit the settings")
 
     def floats(values: object, *shape: int) -> Array:
         return np.asarray(values, np.float64).reshape(shape)
@@ -224,23 +213,21 @@ def _past(saved: State, version: int, request: Request, is_sealed: bool) -> Past
     else:
         _require(keys.tolist() in ([], [None]), "its keys do not fit 'keyed'")
         keys = np.zeros(len(keys), np.int64)
-    _require(
-        columns is None or len(columns) <= series or not series, "its columns do not fit its shape"
-    )
+    too_many = columns is not None and series and len(columns) > series
+    _require(not too_many, "its columns do not fit its shape")
     _require(ticks.shape == (bounds[-1] if clock else 0,), "its times do not fit its rows")
     goes_back = np.flatnonzero(ticks[1:] < ticks[:-1]) + 1
     ascending = not operator.durations or np.isin(goes_back, bounds).all()
     _require(ascending and np.isfinite(ticks).all(), "its times go back")
 
     state = np.reshape([*saved["state"].values()], (len(operator.fields), len(keys), series))
-    recent = Rows(
-        tuple(x[None] for x in saved["rows"].values()), bounds, clock and Times(ticks, clock)
-    )
+    inputs = tuple(x[None] for x in saved["rows"].values())
+    recent = Rows(inputs, bounds, clock and Times(ticks, clock))
     contents = Contents(keys, Carry(state, recent), saved["last"], saved["starts"])
     if version == 1 and saved["last"].size:
         contents = _without_twins(contents._replace(last=_recover_last(contents, operator)))
     store = filled_store(request, contents, clock, keyed)
-    return Past(shape, columns and [*map(_key, columns)], keyed, store)
+    return Past(shape, columns and [*map(_key, columns)], store)
 
 
 @contextlib.contextmanager
@@ -265,13 +252,10 @@ def load(
             return None, None, skipped
         request = requests(past["clock"] is not None)
         last = np.array(value, getattr(value, "dtype", np.float64))
-        last = (
-            np.moveaxis(last, -1, 0)
-            if request.stacked
-            else last
-            if request.output_names
-            else last[None]
-        )
+        if request.stacked:
+            last = np.moveaxis(last, -1, 0)
+        elif not request.output_names:
+            last = last[None]
         shape = len(request.samples[0].outputs), *past["shape"]
         _require(last.shape == shape, "its value does not fit its shape")
         return _past(past, state["format"], request, is_sealed), last, skipped

@@ -5,58 +5,28 @@ import inspect
 import math
 import threading
 from collections.abc import Callable, Iterable
-from typing import ClassVar, NamedTuple, TypeVar, cast, overload
+from typing import ClassVar, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastema._data.arrays import FLOAT64, Array, result_dtype
 from fastema._data.durations import is_duration, seconds_in
-from fastema._data.order import check_lengths
-from fastema._data.times import Clock, Times, finer, recounted, tick_on
+from fastema._data.order import check_length
+from fastema._data.rows import as_matrix, from_matrix
+from fastema._data.times import Clock, recounted, tick_on
 from fastema._describe.definitions import Definition, Request
 from fastema._describe.parameters import Choice
 from fastema._engine.evaluate import require_times, starts_of
-from fastema._interfaces.parts import as_matrix, from_matrix
 from fastema._interfaces.stream import updates
 from fastema._interfaces.stream.keys import slots_of
-from fastema._interfaces.stream.past import (
-    Contents,
-    Past,
-    advance,
-    filled_store,
-    new_store,
-)
-from fastema._online.entries import PEEK, PREPARED
+from fastema._interfaces.stream.past import Past, advance, new_store, on_clock, shut
 from fastema._online.store import Store
 
 Container = TypeVar("Container")
+Given = dict[str, object]  # arguments by name
 
 _LATE = Choice(("raise", "skip"))
-
-
-def _shut(*_: object) -> None:
-    """In place of a way through the gate, where there is none."""
-
-
-class _Shortcuts(NamedTuple):
-    """The ways through a store's gate. Each gives None for what it cannot take."""
-
-    push: Callable[..., object] = _shut
-    push_prepared: Callable[..., object] = _shut
-    peek_prepared: Callable[..., object] = _shut
-    extend: Callable[[Array, object], Array | None] = _shut
-
-    @classmethod
-    def of(cls, past: Past | None, axis: object) -> "_Shortcuts":
-        if past is None:
-            return cls()
-        store, operator = past.store, past.store.operator
-        plain = operator.inputs == len(operator.outputs) == 1 and not operator.names
-        flags = 0, PREPARED, PREPARED | PEEK
-        push, prepared, peek = (_shut if past.shape else store.pusher(flag) for flag in flags)
-        extends = plain and axis == 0 and not (past.keyed or store.clock)
-        return cls(push if plain else _shut, prepared, peek, store.extend if extends else _shut)
 
 
 class _Turn:
@@ -64,7 +34,7 @@ class _Turn:
 
     is_locked = False
     is_kept = True  # False for a peek
-    before: tuple[Past | None, object, int, _Shortcuts]  # the stream's attributes
+    before: tuple[Past | None, Callable[..., object], object, int]  # the stream's attributes
     store: Store | None = None
     logs: list[Array]
     token: int
@@ -108,8 +78,6 @@ class Updater:
         self._settings = {"average": definition.name} | settings
         self._is_simple = not (definition.outputs or definition.stacks)
         self._lock = threading.RLock()
-        self._past: Past | None = None
-        self._shortcuts = _Shortcuts()
         self._adopt(None, None, 0)
 
     def _plain(self, name: str, value: object) -> object:
@@ -123,16 +91,12 @@ class Updater:
         values = map(arguments.__getitem__, self._definition.parameters)
         return self._definition.request(timed, arguments["lag"], *values)
 
-    def _adopt(self, past: Past | None, last: Iterable[Array] | None, skipped: int) -> None:
-        """`last` has the last row of each output."""
-        is_same = past and self._past and past.store is self._past.store
-        shortcuts = self._shortcuts if is_same else _Shortcuts.of(past, self._axis)
-        value = None if past is None or last is None else self._result(last)
+    def _adopt(self, past: Past | None, value: object, skipped: int) -> None:
+        push = past.push if past else shut
         if past:
             past.store.open()
         # No call lies between these, so no interrupt can.
-        self._past, self._value, self._skipped = past, value, skipped
-        self._shortcuts, self._push = shortcuts, shortcuts.push
+        self._past, self._push, self._value, self._skipped = past, push, value, skipped
 
     def _result(self, outputs: Iterable[Array | float]) -> object:
         """One row's result, from that of each output."""
@@ -207,32 +171,11 @@ class Updater:
             self._take_back(turn, before)
             raise
 
-    def _update(
-        self,
-        turn: _Turn,
-        x: object,
-        times: object,
-        by: object,
-        further: dict[str, object],
-        token: object,
-    ) -> object:
-        if results := self._one_row(self._shortcuts.push_prepared, x, times, by, further, token):
-            self._value = results[0] if self._is_simple else self._result(results)
-            return results[0] if self._is_simple else self._result(results)
-        turn.is_locked = True
-        return self._by_lock(turn, x, {"times": times, "by": by, **further})
-
-    def _take_back(self, turn: _Turn | None, before: object) -> None:
-        if turn is not None and turn.is_locked:
-            self._undo(turn)
-        elif self._past and self._past.store.undo(id(before)):
-            self._value = before
-
     def peek(
         self, x: object, *, times: object = None, by: object = None, **further: object
     ) -> object:
         """Return what `update` would, and change nothing: for a bar that is still forming."""
-        if results := self._one_row(self._shortcuts.peek_prepared, x, times, by, further, None):
+        if results := self._one_row(x, times, by, further, None, is_kept=False):
             return results[0] if self._is_simple else self._result(results)
         turn = _Turn()
         turn.is_kept = False
@@ -242,14 +185,30 @@ class Updater:
             self._undo(turn)
             raise
 
+    def _extended(self, x: Array, token: object) -> Array | None:
+        """The results of rows with no keys or times, if they need no lock."""
+        past, flags = self._past, x.flags
+        if not (past and past.can_extend and self._axis == 0 and x.shape[1:] == past.shape):
+            return None
+        if not (x.size and x.ndim and x.dtype is FLOAT64 and flags.c_contiguous and flags.aligned):
+            return None
+        if (out := past.store.extend(x, token)) is None:
+            return None
+        out = out.reshape(x.shape) if past.shape else out
+        self._value = out[-1].copy() if past.shape else out.item(-1)
+        return out
+
+    def _update(
+        self, turn: _Turn, x: object, times: object, by: object, further: Given, token: object
+    ) -> object:
+        if results := self._one_row(x, times, by, further, token, is_kept=True):
+            self._value = results[0] if self._is_simple else self._result(results)
+            return results[0] if self._is_simple else self._result(results)  # the caller's own copy
+        turn.is_locked = True
+        return self._by_lock(turn, x, {"times": times, "by": by, **further})
+
     def _one_row(
-        self,
-        push: Callable[..., object],
-        x: object,
-        times: object,
-        by: object,
-        further: dict[str, object],
-        token: object,
+        self, x: object, times: object, by: object, further: Given, token: object, is_kept: bool
     ) -> tuple[float, ...] | None:
         """Each output of a row of numbers, if its time and key need only a little help."""
         past, names = self._past, self._definition.inputs[1:]
@@ -257,22 +216,10 @@ class Updater:
             return None
         tick = times if past.store.clock is None else tick_on(times, past.store.clock)
         key = by.item() if isinstance(by, np.integer | np.str_) else by
+        push = past.push_prepared if is_kept else past.peek_prepared
         return push((x, *map(further.get, names)), tick, key, token)  # type: ignore[return-value]
 
-    def _extended(self, x: Array, token: object) -> Array | None:
-        """The results of rows with no keys or times, if they need no lock."""
-        past, flags = self._past, x.flags
-        if not (past and x.size and x.ndim and x.dtype is FLOAT64 and x.shape[1:] == past.shape):
-            return None
-        if not (flags.c_contiguous and flags.aligned):
-            return None
-        if (out := self._shortcuts.extend(x, token)) is None:
-            return None
-        out = out.reshape(x.shape) if past.shape else out
-        self._value = out[-1].copy() if past.shape else out.item(-1)
-        return out
-
-    def _by_lock(self, turn: _Turn, x: object, given: dict[str, object]) -> object:
+    def _by_lock(self, turn: _Turn, x: object, given: Given) -> object:
         if unknown := given.keys() - self._columns.keys():
             raise TypeError(f"update takes {', '.join(self._columns)}, got {unknown.pop()}")
         for name in self._definition.inputs[1:]:
@@ -285,7 +232,8 @@ class Updater:
                 outputs, after = self._take(turn, request, update)
                 result = self._wrapped(outputs, request, update)
                 if after and turn.is_kept:  # last, as it opens the gate to other threads
-                    self._adopt(*after)
+                    past, last, late = after
+                    self._adopt(past, self._result(last), self._skipped + late)
                 else:
                     self._undo(turn)
                 return result
@@ -301,70 +249,62 @@ class Updater:
             return wrap(np.stack(outputs, -1), request)
         return request.named([wrap(out, request) for out in outputs])
 
+    def _take_back(self, turn: _Turn | None, before: object) -> None:
+        if turn is not None and turn.is_locked:
+            self._undo(turn)
+        elif self._past and self._past.store.undo(id(before)):
+            self._value = before
+
     def _undo(self, turn: _Turn) -> None:
         with self._lock:
             if turn.store is not None and turn.store.undo(turn.token):
-                self._past, self._value, self._skipped, self._shortcuts = turn.before
-                self._push = self._shortcuts.push
-                if self._past:
+                self._past, self._push, self._value, self._skipped = turn.before
+                if self._past:  # only now, or another thread's value could be overwritten
                     self._past.store.open()
 
     def _take(
         self, turn: _Turn, request: Request, update: updates.Update
     ) -> tuple[list[Array], tuple[Past, list[Array], int] | None]:
-        """Each output in the shape of the update's values, and what to `_adopt` if it has any."""
+        """The outputs; and if there are rows, the past, the last results and the count of late."""
         data, times = update.data, update.data.times
         require_times(request, times)
         inputs, axis, aligned = data.inputs, data.axis, data.aligned(request)
         shape, dtype = inputs[0].shape, result_dtype(inputs[0])
         rows, row = shape[axis], shape[:axis] + shape[axis + 1 :]
         starts = starts_of(aligned, shape, axis)
-        check_lengths(None, times, rows)
+        if times is not None:
+            check_length("times", len(times.ticks), rows)
         if not inputs[0].size:
             return [np.empty(shape, dtype) for _ in request.samples[0].outputs], None
 
         past = self._past
-        order: slice | Array = slice(None)
+        order = updates.series_order(past, update, row) if past else slice(None)
         if past is None:
             store = new_store(request, math.prod(row), times and times.clock, update.by is not None)
-            past = Past(row, data.labels, update.by is not None, store)
-        else:
-            order = updates.series_order(past, update, row)
-            past = past if past.labels else past._replace(labels=data.labels)
+            past = Past(row, data.labels, store)
+        elif not past.labels and data.labels:
+            past = Past(past.shape, data.labels, past.store)
         if times is not None:
-            past = self._on_clock(past, request, times)
+            past = on_clock(past, request, times.clock)
             times = recounted(times, cast(Clock, past.store.clock))
 
         store = past.store
         turn.token, turn.logs = store.begin(), []
-        turn.before, turn.store = (self._past, self._value, self._skipped, self._shortcuts), store
-        if (
-            starts is not None and store.starts is None
-        ):  # those with no labels go by the first update's positions
+        turn.before, turn.store = (self._past, self._push, self._value, self._skipped), store
+        if starts is not None and store.starts is None:
+            # Those with no labels go by the first update's positions.
             store.starts = starts.ravel()[slice(None) if aligned is request else order]
-        slots = slots_of(store, update.by) if past.keyed else None
-        if slots is None and not len(store):
+        slots = slots_of(store, update.by) if store.keyed else None
+        if slots is not None:
+            check_length("by", len(slots), rows)
+        elif not len(store):
             store.add(np.zeros(1, np.int64))
-        check_lengths(None if slots is None else (slots,), None, rows)  # type: ignore[arg-type]
 
         matrices = [as_matrix(array, axis)[:, order] for array in inputs]
-        results, late = advance(past, matrices, slots, times, self._late == "skip", turn.logs)
+        results, late = advance(store, matrices, slots, times, self._late == "skip", turn.logs)
         results = [result.astype(dtype, copy=False) for result in results]
         last = [result[-1].reshape(past.shape) for result in results]
         if not isinstance(order, slice):
             results = [result[:, np.argsort(order)] for result in results]
         outputs = [from_matrix(result, shape, axis) for result in results]
-        return outputs, (past, last, self._skipped + late)
-
-    def _on_clock(self, past: Past, request: Request, times: Times) -> Past:
-        """The past on a clock that can count these times too."""
-        if past.store.clock == times.clock:
-            return past
-        request.operators(times.clock)  # refuses the wrong kind of times
-        clock = finer(cast(Clock, past.store.clock), times.clock)
-        if clock == past.store.clock:
-            return past
-        past.store.begin()
-        return past._replace(
-            store=filled_store(request, Contents.of(past.store), clock, past.keyed)
-        )
+        return outputs, (past, last, late)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastema._containers import Unwrapped, unwrap
 from fastema._containers.base import adapter_of, is_column, is_listed
-from fastema._containers.names import is_name, require_fixed_bins
+from fastema._containers.names import MaybeKeys, is_name, require_fixed_bins
 from fastema._data.arrays import Array
 from fastema._data.keys import Keys, keys_of
 from fastema._interfaces.stream.keys import compared, shown
@@ -24,10 +24,6 @@ class Update(NamedTuple):
     bare: bool  # whether it came as a list of labelled rows, and goes back as an array
 
 
-def is_single(x: object) -> bool:
-    return x is None or is_name(x) or getattr(x, "shape", None) == ()
-
-
 def _labelled_rows(rows: object) -> object | None:
     """A list of pandas Series or of DataArrays, as one container that keeps their labels."""
     if not (is_listed(rows) and rows and hasattr(rows[0], "__len__")):
@@ -36,11 +32,11 @@ def _labelled_rows(rows: object) -> object | None:
         return None
     if not all(type(row) is type(first) for row in rows):
         raise TypeError(f"rows with labels must all be of one kind, such as {type(first).__name__}")
-    if hasattr(first, "dims"):
+    if hasattr(type(first), "dims"):  # a Series also offers its labels as attributes
         return importlib.import_module("xarray").concat(rows, "<row>", join="exact")
     index = first.index  # type: ignore[attr-defined]
     for row in rows[1:]:
-        require_same_labels(index.tolist(), row.index.tolist())  # type: ignore[attr-defined]
+        _require_same_labels(index.tolist(), row.index.tolist())  # type: ignore[attr-defined]
     return importlib.import_module("pandas").DataFrame(rows, columns=index).reset_index(drop=True)
 
 
@@ -49,22 +45,14 @@ def _has_labels(row: object) -> bool:
     return adapter_of(row) is not None and (series or bool(getattr(row, "dims", ())))
 
 
-def _names(x: object) -> list[Hashable]:
-    """What `by` may name in a container."""
-    levels = getattr(getattr(x, "index", None), "names", [])
-    variables = getattr(x, "variables", getattr(x, "coords", []))
-    return [*variables, *levels, *([] if hasattr(x, "dims") else getattr(x, "columns", []))]
-
-
-def _is_one_key(by: object, x: object, rows: int, past: Past | None) -> bool:
+def _is_one_key(by: object, names: list[Hashable], rows: int, past: Past | None) -> bool:
     if type(by) is tuple and not any(map(is_column, by)):
         held = past.store.keys(slice(1)).tolist() if past else []
         is_like_held = any(type(key) is tuple and len(key) == len(by) for key in held)
-        names = _names(x)
         named = by in names or all(part in names for part in by)
         return not named and (len(by) != rows or is_like_held)
     # Text that differs from a column's name only by its case is more likely a slip than a key.
-    return is_name(by) and not any(str(name).casefold() == str(by).casefold() for name in _names(x))
+    return is_name(by) and not any(str(name).casefold() == str(by).casefold() for name in names)
 
 
 def _lists_keys(by: object, rows: int, past: Past | None) -> bool:
@@ -74,6 +62,20 @@ def _lists_keys(by: object, rows: int, past: Past | None) -> bool:
     if past and past.labels is not None and rows <= 8:  # a column of values is no column of keys
         return any(key in past.labels for key in by)
     return rows == 1 and not isinstance(by[0], str)
+
+
+def _maybe_keys(by: object, x: object, axis: object, past: Past | None) -> MaybeKeys:
+    # Across a frame `by` cannot name a column, but to try is still a slip and not a key.
+    is_across = axis != 0 and hasattr(type(x), "columns")
+    columns = [*getattr(x, "columns", ())] if is_across else []
+
+    def keys(names: list[Hashable], rows: int) -> object:
+        if _is_one_key(by, names + columns, rows, past):
+            code, labels = keys_of([by])
+            return Keys(code.repeat(rows), labels)
+        return by if _lists_keys(by, rows, past) else None
+
+    return MaybeKeys(by, keys)
 
 
 def read(
@@ -88,7 +90,8 @@ def read(
     columns = {**named, **{name: value for name, value in given.items() if value is not None}}
     require_fixed_bins(columns["by"])
     by, times = columns.pop("by"), columns.pop("times")
-    single, frame = is_single(x), _labelled_rows(x)
+    single = x is None or is_name(x) or getattr(x, "shape", None) == ()
+    frame = _labelled_rows(x)
     if single:
         by, times = (None if one is None else [one] for one in (by, times))
         x, axis, columns = [x], 0, {name: [value] for name, value in columns.items()}
@@ -96,18 +99,15 @@ def read(
         tables = {name: _labelled_rows(value) for name, value in columns.items()}
         x = x if frame is None else frame
         columns |= {name: table for name, table in tables.items() if table is not None}
+        if given.get("by") is not None:
+            by = _maybe_keys(by, x, axis, past)
 
-    keys = None
-    if given.get("by") is not None and not single:
-        rows = _rows_in(x, axis)
-        if _is_one_key(by, x, rows, past):
-            code, labels = keys_of([by])
-            by, keys = None, Keys(code.repeat(rows), labels)
-        elif _lists_keys(by, rows, past):
-            by, keys = None, by
     data = unwrap(x, axis, by, times, columns, timed)
     _require_matched(x, data, axis, past)
-    return Update(data, data.arguments.by if keys is None else keys, single, frame is not None)
+    by = data.arguments.by
+    if isinstance(by, MaybeKeys):  # still, as an array has no names to look up
+        by = by.keys([], data.values.shape[data.axis]) or by.given
+    return Update(data, by, single, frame is not None)
 
 
 def _require_matched(x: object, data: Unwrapped, axis: object, past: Past | None) -> None:
@@ -123,21 +123,12 @@ def _require_matched(x: object, data: Unwrapped, axis: object, past: Past | None
                 )
 
 
-def _rows_in(x: object, axis: object) -> int:
-    if is_listed(x) and axis == 0:
-        return len(x)
-    if hasattr(x, "sizes"):  # xarray's
-        return x.sizes.get(axis) or ([*x.sizes.values(), 0][axis] if isinstance(axis, int) else 0)
-    shape, axis = np.shape(x), {"index": 0, "columns": 1}.get(axis, axis)  # type: ignore[call-overload]
-    return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else 0
-
-
 def _some(labels: list[Hashable]) -> str:
     more = f" and {len(labels) - _SHOWN} more" * (len(labels) > _SHOWN)
     return ", ".join(repr(label)[:60] for label in labels[:_SHOWN]) + more
 
 
-def require_same_labels(old: list[Hashable], new: list[Hashable]) -> slice | Array:
+def _require_same_labels(old: list[Hashable], new: list[Hashable]) -> slice | Array:
     """Return where each of the old labels is among the new."""
     if old == new:
         return slice(None)
@@ -160,7 +151,8 @@ def require_same_labels(old: list[Hashable], new: list[Hashable]) -> slice | Arr
 
 def series_order(past: Past, update: Update, row: tuple[int, ...]) -> slice | Array:
     """Check that an update is like those before, and find their series among its own."""
-    given = {"by": (past.keyed, update.by), "times": (bool(past.store.clock), update.data.times)}
+    store = past.store
+    given = {"by": (store.keyed, update.by), "times": (bool(store.clock), update.data.times)}
     for name, (before, now) in given.items():
         if before != (now is not None):
             had = "had" if before else "did not have"
@@ -172,7 +164,7 @@ def series_order(past: Past, update: Update, row: tuple[int, ...]) -> slice | Ar
                 f"x must have its variables in the order of earlier updates: {_some(old)}"
             )
     elif old is not None and new is not None:
-        return require_same_labels(old, new)
+        return _require_same_labels(old, new)
     if row != past.shape:
         raise ValueError(
             f"x must have rows of shape {past.shape}, as in earlier updates, got {row}"
