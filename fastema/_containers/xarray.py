@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import timedelta
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ from fastema._containers.base import (
 from fastema._containers.names import ColumnNames
 from fastema._data.arrays import Array, as_numbers, result_dtype, time_axis
 from fastema._data.keys import Keys, keys_of, parts_of
+from fastema._data.rows import as_matrix, from_matrix
 from fastema._data.times import Times, times_of
 from fastema._describe.definitions import LastAxis, Request
 
@@ -112,6 +113,7 @@ class _DataArray(Unwrapped):
         self._given_by = arguments.by
         self.x, self.dim = x, dim
         self.others = tuple(other for other in x.dims if other != dim)
+        self.series = math.prod(x.sizes[other] for other in self.others)
 
     @property
     def labels(self) -> list[Hashable] | None:
@@ -206,12 +208,8 @@ class _Dataset(Unwrapped):
         return self.x.assign(dict(zip(self.columns or [], parts, strict=True)))
 
     def _side_by_side(self, arrays: Sequence[Array]) -> Array:
-        rows = self.x.sizes[self.dim]
-        blocks = [
-            np.moveaxis(array, part.axis, 0).reshape(rows, math.prod(self._shape(part)))
-            for part, array in zip(self.parts, arrays, strict=True)
-        ]
-        return np.concatenate(blocks or [np.empty((rows, 0))], 1)
+        blocks = map(as_matrix, arrays, [part.axis for part in self.parts])
+        return np.concatenate([*blocks] or [np.empty((self.x.sizes[self.dim], 0))], 1)
 
     @functools.cached_property
     def values(self) -> Array:
@@ -227,23 +225,16 @@ class _Dataset(Unwrapped):
     def labels(self) -> list[Hashable]:
         labels: list[Hashable] = []
         for part in self.parts:
-            own = part.labels or range(math.prod(self._shape(part)))
+            own = part.labels or range(part.series)
             labels += [(part.x.name, label) for label in own] if part.others else [part.x.name]
         return labels
 
-    def _shape(self, part: _DataArray) -> list[int]:
-        return [self.x.sizes[dim] for dim in part.others]
-
-    def _split(self, results: Array) -> list[Array]:
-        """Undo `_side_by_side`, for any number of rows and any further axes."""
-        pieces, start = [], 0
+    def _split(self, results: Array) -> Iterator[tuple[_DataArray, Array]]:
+        """Undo `_side_by_side`: each variable with its results, which may have further axes."""
+        stop = 0
         for part in self.parts:
-            shape = self._shape(part)
-            block = results[:, start : start + math.prod(shape)]
-            start += math.prod(shape)
-            block = block.reshape(len(results), *shape, *results.shape[2:])
-            pieces.append(np.moveaxis(block, 0, part.axis))
-        return pieces
+            start, stop = stop, stop + part.series
+            yield part, from_matrix(results[:, start:stop], part.x.shape, part.axis)
 
     def aligned(self, request: Request) -> Request:
         each = [part.aligned(request).starts for part in self.parts]
@@ -251,16 +242,15 @@ class _Dataset(Unwrapped):
         return request.starting(np.concatenate(values)) if values else request
 
     def wrap(self, result: Array, request: Request | None = None) -> xr.Dataset:
-        return self.assemble(
-            [
-                part.wrap(piece.astype(result_dtype(part.values), copy=False), request)
-                for part, piece in zip(self.parts, self._split(result), strict=True)
-            ]
-        )
+        wrapped = [
+            part.wrap(piece.astype(result_dtype(part.values), copy=False), request)
+            for part, piece in self._split(result)
+        ]
+        return self.assemble(wrapped)
 
     def per_series(self, results: Array, last_axis: LastAxis | None = None) -> xr.Dataset:
         last_axis = last_axis and _unused(last_axis, {*self.x.dims, *self.x.variables})
-        pairs = zip(self.parts, self._split(results), strict=True)
+        pairs = self._split(results)
         return xr.Dataset({part.x.name: part.per_series(piece, last_axis) for part, piece in pairs})
 
 
@@ -287,6 +277,5 @@ def unwrap(x: object, arguments: Arguments, timed: bool) -> Unwrapped:
     resolved = names.resolved(arguments, x.sizes[dim])
     if not dataset:
         return _DataArray(x, dim, resolved)
-    return _Dataset(
-        x.drop_vars([name for name in names.used if name in x.data_vars]), dim, resolved
-    )
+    used = [name for name in names.used if name in x.data_vars]
+    return _Dataset(x.drop_vars(used), dim, resolved)

@@ -25,13 +25,14 @@ class _Kept(types.Type):
         super().__init__(f"{type(self).__name__}({names}, {values})")
 
 
-def _as_it_is(e: Emitter, value: object) -> object:
-    e.context.nrt.incref(e.ir, e.result, value)
-    return value
-
-
 def _cast(result: Callable[[types.Type], types.Type]) -> Callable[..., object]:
-    return primitive(result)(lambda e, value: _as_it_is(e, value))
+    """A primitive that gives a value another type, which has the same layout."""
+
+    def as_it_is(e: Emitter, value: object) -> object:
+        e.context.nrt.incref(e.ir, e.result, value)
+        return value
+
+    return primitive(result)(as_it_is)
 
 
 _values = _cast(lambda kept: kept.values)
@@ -55,9 +56,8 @@ def add_overloads(family: Family, methods: type, function: Callable[..., object]
         own = signature.parameters
 
         def choose(kept: _Kept, *args: types.Type, **kwargs: types.Type) -> Callable[..., object]:
-            given = types_given(own, (None, *args), kwargs) | dict(
-                zip(kept.names, kept.values, strict=True)
-            )
+            given = types_given(own, (None, *args), kwargs)
+            given.update(zip(kept.names, kept.values, strict=True))
             body, names = source_of({**shared, **own}, family.methods[name], given)
             lines = [f"{k} = {p.default!r}" for k, p in shared.items() if k not in given]
             lines += [f"{', '.join(kept.names)}, = values(self)", body]

@@ -62,9 +62,7 @@ class Entry(NamedTuple):
 
 
 OPERATORS: dict[str, Entry] = {}  # a family's are named as in "rolling_std"
-FAMILIES: dict[
-    str, tuple[Callable[..., object], type]
-] = {}  # its function, and the class of methods
+FAMILIES: dict[str, tuple[Callable[..., object], type]] = {}  # the function and its result's class
 
 
 def _register(definition: Definition, function: Callable[..., object]) -> object:

@@ -17,6 +17,7 @@ from dask.task_spec import List, TaskRef
 from fastema._containers import Arguments
 from fastema._containers.base import further_shape, is_listed, read_keys, read_numbers, read_times
 from fastema._data.arrays import Array, time_axis
+from fastema._data.order import check_length
 from fastema._data.times import Times
 from fastema._describe.definitions import Request
 from fastema._engine.evaluate import starts_of
@@ -46,8 +47,8 @@ def _column(name: str, given: object, sizes: tuple[int, ...]) -> _Column:
     shape = whole.ticks.shape if isinstance(whole, Times) else whole.shape
     if len(shape) != 1:
         raise ValueError(f"{name} must have one dimension, got shape {shape}")
-    if not math.isnan(rows + shape[0]) and shape[0] != rows:
-        raise ValueError(f"{name} must have one entry for each of the {rows} rows, got {shape[0]}")
+    if not math.isnan(rows + shape[0]):
+        check_length(name, shape[0], rows)
     if lazy or math.isnan(rows):
         whole = _rechunked(name, whole, (sizes,))
         return _Column(whole, whole._meta, [*map(TaskRef, whole.__dask_keys__())])

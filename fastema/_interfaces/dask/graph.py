@@ -15,7 +15,8 @@ from fastema._interfaces.dask.table import Table
 _STRIDE = 8
 
 Key = tuple[str | int, ...]
-Reference: TypeAlias = TaskRef | Task | None  # to a task's result
+References: TypeAlias = Sequence[TaskRef | Task | None]  # to a task's result for each chunk
+Step: TypeAlias = Callable[..., tuple[Table, object]]
 
 
 class Graph:
@@ -51,16 +52,14 @@ class Graph:
 
     def _edges(
         self, call: Call, side: str, keys: list[Key], chunks: list[List], spans: Sequence[range]
-    ) -> Sequence[Reference]:
+    ) -> References:
         """For each chunk, the tail of all rows before it or the head of all after."""
         own = [
             self._add(side, k, steps.edge, call, c, side) for k, c in zip(keys, chunks, strict=True)
         ]
         if not spans:
-            way = 1 if side == TAIL else -1
-            return self._scan(f"all-{side}", steps.pass_edge, keys[::way], own[::way], _STRIDE)[
-                ::way
-            ]
+            way = slice(None, None, 1 if side == TAIL else -1)
+            return self._scan(f"all-{side}", steps.pass_edge, keys[way], own[way], _STRIDE)[way]
         edges = []
         for k, (key, span) in enumerate(zip(keys, spans, strict=True)):
             others = own[span.start : k] if side == TAIL else own[span.stop - 1 : k : -1]
@@ -68,15 +67,10 @@ class Graph:
         return edges
 
     def _states(
-        self,
-        call: Call,
-        member: int,
-        keys: list[Key],
-        chunks: list[List],
-        tails: Sequence[Reference],
-    ) -> Sequence[Reference]:
+        self, call: Call, member: int, keys: list[Key], chunks: list[List], tails: References
+    ) -> References:
         """For each chunk, the state of one of the request's operators before it."""
-        values: Sequence[Reference] = [None] * len(keys)
+        values: References = [None] * len(keys)
         for number, scan in enumerate(steps.scans_of(call.request.samples[member])):
             name = f"{member}.{number}"
             summaries = [
@@ -90,12 +84,7 @@ class Graph:
         return values
 
     def _scan(
-        self,
-        name: str,
-        step: Callable[..., object],
-        keys: list[Key],
-        own: list[TaskRef],
-        stride: int,
+        self, name: str, step: Step, keys: list[Key], own: list[TaskRef], stride: int
     ) -> list[Task]:
         """Each chunk's result from `table, result = step(table, own)`, done in turn."""
         pairs: list[TaskRef] = []
@@ -108,7 +97,7 @@ class Graph:
 
 
 def _fold(
-    step: Callable[..., tuple[Table, object]], table: Table | None, linked: bool, *summaries: object
+    step: Step, table: Table | None, linked: bool, *summaries: object
 ) -> tuple[Table | None, object]:
     table, result = table or Table(), None
     for summary in summaries:

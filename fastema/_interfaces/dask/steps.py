@@ -12,16 +12,16 @@ import numpy as np
 
 from fastema import _threads
 from fastema._containers import unwrap
-from fastema._data.arrays import Array
-from fastema._data.rows import Rows
+from fastema._data.arrays import Array, Cube, result_dtype
+from fastema._data.rows import Rows, as_matrix, from_matrix
 from fastema._data.times import Clock, Times
 from fastema._describe.definitions import Request
 from fastema._describe.operators import Operator, Reach, Scan
 from fastema._engine import carry as carries
 from fastema._engine.carry import Carry
-from fastema._engine.execute import advance
+from fastema._engine.evaluate import arrange
+from fastema._engine.execute import Batch, advance, execute
 from fastema._interfaces.dask.table import Labels, Table
-from fastema._interfaces.parts import Part, as_matrix, from_matrix
 
 T = TypeVar("T")
 
@@ -57,20 +57,44 @@ class Call:
     request: Request
     axis: int
 
-    def read(self, chunk: Chunk) -> tuple[Part, Callable[[Array], object]]:
-        """A chunk's rows, and the function that puts results in its kind of container."""
+
+class Part:
+    """A chunk's rows, arranged by keys whose labels can be compared with another chunk's."""
+
+    def __init__(self, call: Call, chunk: Chunk) -> None:
         x, by, times, *further = chunk
-        others = dict(zip(self.request.definition.inputs[1:], further, strict=True))
-        data = unwrap(x, self.axis, by, times, others, self.request.timed)
-        inputs, keys = [as_matrix(array, self.axis) for array in data.inputs], data.by
-        part = Part(data.aligned(self.request), inputs, keys, data.times)
-        if part.order.late is not None:
-            raise _unsorted(keys and keys.listed()[keys.codes[part.order.late]])
+        others = dict(zip(call.request.definition.inputs[1:], further, strict=True))
+        self.data = data = unwrap(x, call.axis, by, times, others, call.request.timed)
+        inputs = [as_matrix(array, call.axis) for array in data.inputs]
+        keys, request = data.by and data.by.trimmed(), data.aligned(call.request)
+        self.x, self._starts = inputs[0], request.starts.values if request.starts else None
+        self.labels: Labels = [None] if keys is None else keys.listed()
+        order = arrange(request, len(self.x), keys, data.times)
+        if order.late is not None:
+            raise _unsorted(keys and self.labels[keys.codes[order.late]])
+        self.clock = order.times and order.times.clock
+        self.is_empty = not (self.x.size and self.labels)
+        if not self.is_empty:
+            self._cube = Cube.of(self.x, 0)
+            self._batch = Batch.of(tuple(map(self._cube.view, inputs)), order)
+            self.rows = self._batch.rows
 
-        def wrap(results: Array) -> object:
-            return data.wrap(from_matrix(results, data.values.shape, self.axis), self.request)
+    def fresh(self, operator: Operator) -> Carry:
+        """The carry for its keys, if they are all new."""
+        return Carry.fresh(operator, self.rows, self._starts)
 
-        return part, wrap
+    def results(
+        self, operator: Operator, state: Array | None, tail: Rows | None, head: Rows | None
+    ) -> list[Array]:
+        """A matrix for each output."""
+        x, dtype = self.x, result_dtype(self.x)
+        if self.is_empty:
+            return [np.full(x.shape, np.nan, dtype) for _ in operator.outputs]
+        fresh = self.fresh(operator)
+        carry = Carry(fresh.state if state is None else state, tail or fresh.recent)
+        results = [self._cube.empty(x, dtype, 1)[..., 0] for _ in operator.outputs]
+        execute(operator, self._batch, tuple(map(self._cube.view, results)), carry, head)
+        return results
 
 
 def alone(step: Callable[..., T], *arguments: object) -> T:
@@ -109,7 +133,7 @@ class Edge(NamedTuple):
 
 
 def edge(call: Call, chunk: Chunk, side: str) -> Edge | None:
-    part, _ = call.read(chunk)
+    part = Part(call, chunk)
     if part.is_empty:
         return None
     operators, rows = call.request.operators(part.clock), part.rows
@@ -133,7 +157,7 @@ def pass_edge(table: Table, own: Edge | None) -> tuple[Table, Rows | None]:
     state = np.empty((0, len(own.labels), own.rows.series))
     if table.levels:
         _require_alike(table.levels[-1].carry.recent.times, own.rows.times)
-    before = table.get(own.labels, lambda: Carry.of(state, own.rows)).recent
+    before = table.get(own.labels, Carry.of(state, own.rows)).recent
     return table.updated(own.labels, Carry(state, own.beyond(before))), before
 
 
@@ -182,7 +206,7 @@ def summarise(
     call: Call, chunk: Chunk, member: int, number: int, tail: Rows | None, earlier: Array | None
 ) -> Summary | None:
     """A chunk's summary for one scan of one operator."""
-    part, _ = call.read(chunk)
+    part = Part(call, chunk)
     if part.is_empty:
         return None
     operator = call.request.operators(part.clock)[member]
@@ -202,7 +226,7 @@ def pass_value(table: Table, summary: Summary | None) -> tuple[Table, Array | No
     """Move a scan's values past a chunk. Also return those of its own keys before."""
     if summary is None:
         return table, None
-    before, nothing = table.get(summary.labels, lambda: summary.fresh)
+    before, nothing = table.get(summary.labels, summary.fresh)
     after = before.copy()
     if len(summary.active):
         after[:, summary.active] = summary.advance(before[:, summary.active], summary.content)
@@ -213,14 +237,10 @@ def finish(
     call: Call, chunk: Chunk, tail: Rows | None, head: Rows | None, *states: Array
 ) -> object:
     """A chunk's results, given the rows around it and each operator's state before it."""
-    part, wrap = call.read(chunk)
-    rows = len(part) + sum(int(others.bounds[-1]) for others in (tail, head) if others)
+    part, request = Part(call, chunk), call.request
+    rows = len(part.x) + sum(int(others.bounds[-1]) for others in (tail, head) if others)
     results = []
-    for operator, state in zip(call.request.operators(part.clock, rows), states, strict=True):
-        if part.is_empty:
-            results += part.blank(operator)
-            continue
-        fresh = part.fresh(operator)
-        carry = Carry(fresh.state if state is None else state, tail or fresh.recent)
-        results += part.execute(operator, carry, head)[0]
-    return wrap(np.moveaxis(np.array(results), 0, -1) if call.request.last_axis else results[0])
+    for operator, state in zip(request.operators(part.clock, rows), states, strict=True):
+        results += part.results(operator, state, tail, head)
+    matrix = np.moveaxis(np.array(results), 0, -1) if request.last_axis else results[0]
+    return part.data.wrap(from_matrix(matrix, part.data.values.shape, call.axis), request)

@@ -1,7 +1,7 @@
 """Carries by key, in a table that never changes, as the tasks of a Dask graph need."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +39,8 @@ class Table(NamedTuple):
 
     levels: tuple[_Level, ...] = ()
 
-    def get(self, labels: Labels, fresh: Callable[[], Carry]) -> Carry:
-        """The carry for these keys. Those that are new get theirs from `fresh()`."""
+    def get(self, labels: Labels, fresh: Carry) -> Carry:
+        """The carry for these keys. Those that are new get theirs from `fresh`."""
         newest = self.levels[-1] if self.levels else None
         if newest and len(newest.places) == len(labels) and list(newest.places) == labels:
             return newest.carry
@@ -53,7 +53,7 @@ class Table(NamedTuple):
                 found.append(missing[at >= 0])
                 missing = missing[at < 0]
         if len(missing):
-            parts.append(fresh().select(missing))
+            parts.append(fresh.select(missing))
             found.append(missing)
         if len(parts) == 1:
             return parts[0]
@@ -64,10 +64,3 @@ class Table(NamedTuple):
         while levels and len(levels[-1].places) < 2 * len(newest.places):
             newest = _merged(levels.pop(), newest)
         return Table((*levels, newest))
-
-    def whole(self) -> tuple[Labels, Carry]:
-        """All the keys of a table that has some, and their carry."""
-        level = self.levels[-1]
-        for older in reversed(self.levels[:-1]):
-            level = _merged(older, level)
-        return list(level.places), level.carry
