@@ -160,12 +160,15 @@ def _has_gap(inputs: Views, start: int, stop: int) -> bool:
 @inline
 def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
     """Write NaN while each window has a gap. Return the row reached."""
-    rows, gap = height(out), row - height(out)
-    while gap + length(p) >= row + 2 * rows and not _has_gap(
-        inputs, gap + p.ahead, gap + p.ahead + rows
+    rows, newest = height(out), row + p.ahead
+    back = rows  # from `row` to the last vector whose newest values have a gap
+    while back + 2 * rows <= length(p) and not _has_gap(
+        inputs, newest - back, newest - back + rows
     ):
-        gap -= rows
-    spoilt = gap - rows + length(p)  # the end of the rows whose windows are known to have one
+        back += rows
+    spoilt = (
+        row - back - rows + length(p)
+    )  # the end of the rows whose windows are known to have one
     while row + rows <= min(spoilt, stop):
         prefetch(inputs, row + p.ahead)
         store_inside(out, row, filled(out, math.nan))

@@ -6,22 +6,21 @@ from typing import ParamSpec, TypeVar, cast
 from numba import types
 
 from fastema._describe.eager import as_compiled
+from fastema._describe.parameters import Ticks
 from fastema._describe.stages import Signal
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def or_over_time(
-    over_rows: Callable[P, R], over_time: Callable[..., object], kind: type
-) -> Callable[P, R]:
-    """A function that is `over_time` if an argument is of this `kind`, and else `over_rows`.
+def or_over_time(over_rows: Callable[P, R], over_time: Callable[..., object]) -> Callable[P, R]:
+    """A function that is `over_time` if an argument is `Ticks`, and else `over_rows`.
 
     Compiled code has no times, so there it is always `over_rows`.
     """
 
     def either(*args: P.args, **kwargs: P.kwargs) -> R:
-        timed = any(isinstance(argument, kind) for argument in args)
+        timed = any(isinstance(argument, Ticks) for argument in args)
         return cast(R, over_time(*args, **kwargs)) if timed else over_rows(*args, **kwargs)
 
     def compiled(*args: object) -> R:

@@ -1,10 +1,7 @@
-"""Kernels for the boundaries between pieces, each of which starts from a guess at its state."""
+"""Checks the boundaries between pieces, each of which starts from a guess at its state."""
 
-import numba
-import numpy as np
 from numba import types
 
-from fastema._data.arrays import FLOAT32, FLOAT64, Array
 from fastema._jit.compile import Compiled, build, builder
 from fastema._jit.memory import ADDRESS, WORD, as_int, read
 
@@ -28,27 +25,3 @@ def guess_checker() -> Compiled:
     before it ended, or 0.
     """
     return build(_first_wrong_guess, ADDRESS, *[types.int64] * 3, nogil=False, _nrt=False)
-
-
-def _repeat(x: Array, out: Array, piece: int) -> None:
-    for start in range(1, x.shape[1], piece):
-        for outer in range(x.shape[0]):
-            for inner in range(x.shape[2]):
-                last, guess = out[outer, start - 1, inner], out[outer, start, inner]
-                if last == guess or (last != last and guess != guess):
-                    continue
-                row = start
-                while row < min(start + piece, x.shape[1]) and np.isnan(x[outer, row, inner]):
-                    out[outer, row, inner] = last
-                    row += 1
-
-
-@builder((FLOAT64, FLOAT64), (FLOAT32, FLOAT32), (FLOAT32, FLOAT64), (FLOAT64, FLOAT32))
-def repeater(dtype: np.dtype, out_dtype: np.dtype) -> Compiled:
-    """Compile `repeat(x, out, piece)`, for pieces that start at row 1.
-
-    Missing rows at a piece's start get the last result of the piece before, which a good guess
-    may still miss by an ulp.
-    """
-    x, out = (types.Array(numba.from_dtype(kind), 3, "A") for kind in (dtype, out_dtype))
-    return build(_repeat, x.copy(readonly=True), out, types.int64, _nrt=False)

@@ -114,16 +114,12 @@ def _lead(
 def _system_calls() -> list[int]:
     """The addresses of functions that let other threads run, sleep a moment and tell the core."""
     if sys.platform == "win32":  # whose shortest sleep is too long
-        library, names = (
-            ctypes.windll.kernel32,
-            "SwitchToThread SwitchToThread GetCurrentProcessorNumber",
-        )
+        library = ctypes.windll.kernel32
+        names = "SwitchToThread", "SwitchToThread", "GetCurrentProcessorNumber"
     else:
-        library, names = (
-            ctypes.CDLL(None),
-            "sched_yield usleep sched_getcpu",
-        )  # macOS lacks the last
-    functions = (getattr(library, name, None) for name in names.split())
+        library = ctypes.CDLL(None)
+        names = "sched_yield", "usleep", "sched_getcpu"  # macOS lacks the last
+    functions = (getattr(library, name, None) for name in names)
     return [ctypes.cast(function or 0, ctypes.c_void_p).value or 0 for function in functions]
 
 

@@ -13,7 +13,7 @@ from numba import types
 from fastema._data.arrays import Array
 from fastema._engine.blocks import ARRAYS, CODE, ENTERING, Context
 from fastema._engine.driver import driver
-from fastema._jit.compile import Compiled, build, builder, inline
+from fastema._jit.compile import builder, c_function, inline
 from fastema._jit.memory import (
     ABSENT,
     FEW,
@@ -108,8 +108,8 @@ def _run(owner: int, given: int, count: int) -> int:
 
 
 @builder()
-def _runner() -> Compiled:
-    return build(_run, *[types.int64] * 3, no_cfunc_wrapper=False, nogil=False, _nrt=False)
+def _runner() -> int:
+    return c_function(_run, 3)
 
 
 def express(
@@ -125,4 +125,4 @@ def express(
     objects = result, order, np.empty, None, _DTYPE, _SHAPE
     addresses = driver().address, context.code.ctypes.data, context.entering.ctypes.data
     record = words(_Route(layout, *addresses, *map(id, objects)), _Route)
-    return builtin(_runner().address, (record, context, alive, x.dtype, objects))
+    return builtin(_runner(), (record, context, alive, x.dtype, objects))

@@ -1,4 +1,4 @@
-"""Looks for missing values at chosen places of an array, whatever its shape and strides."""
+"""Looks for missing values at chosen places of an array, and tells which plan suits them."""
 
 import enum
 
@@ -6,8 +6,9 @@ import numpy as np
 from numba import types
 
 from fastema._data.arrays import Array
-from fastema._engine import tuning
-from fastema._engine.plan import Storage
+from fastema._describe.stages import Wish
+from fastema._engine import plan, tuning
+from fastema._engine.plan import Cuts, Problem, Storage
 from fastema._jit.compile import Compiled, build, builder
 from fastema._jit.memory import ADDRESS, as_int, read, word
 
@@ -61,3 +62,20 @@ class Probe:
         if runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(self._offsets):
             return Gaps.MANY
         return Gaps.LONG if count > 2 * runs + 1 else Gaps.FEW
+
+
+def alternatives(problem: Problem, cuts: Cuts, may_fold: bool) -> dict[Gaps, Problem]:
+    """The problems to solve in place of this one, by the gaps that the data has."""
+    if problem.storage.dtype.kind != "f" or problem.values < tuning.FOLDED_ROWS:
+        return {}
+    along = problem._replace(wish=Wish.ANY, folded=False)
+    if problem.wish is Wish.ACROSS_WITHOUT_GAPS and (cuts.stacked or problem.folded):
+        return {Gaps.MANY: along}
+    if problem.wish is Wish.ACROSS_IF_LONG and problem.folded and problem.forgets:
+        # One piece in the gap would keep all eight off their steady steps.
+        return {Gaps.LONG: along}
+    if problem.wish is not Wish.ACROSS_ON_GAPS or cuts.across:
+        return {}
+    if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
+        return {Gaps.MANY: stacked}
+    return {Gaps.MANY: problem._replace(folded=True)} if may_fold else {}

@@ -1,51 +1,23 @@
 """A planned call of the driver: shares out the tasks, and mends wrong guesses at a state."""
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from fastema._data.arrays import Array
 from fastema._describe.operators import Operator
-from fastema._describe.stages import Wish
-from fastema._engine import plan, tuning
+from fastema._engine import plan
 from fastema._engine.blocks import Context, Entering
-from fastema._engine.boundaries import guess_checker, repeater
+from fastema._engine.boundaries import guess_checker
 from fastema._engine.crew import crew
 from fastema._engine.driver import driver
-from fastema._engine.gaps import Gaps, Probe
-from fastema._engine.plan import Cuts, Problem, Storage
+from fastema._engine.gaps import Gaps, Probe, alternatives
+from fastema._engine.plan import Arrays, Cuts, Problem, Storage
 from fastema._engine.prefix import entering_states
 from fastema._engine.program import Program, assemble
+from fastema._engine.repeats import Repeats
 
 Bounds = tuple[Array | None, Array | None]  # of the keys in the inputs and outputs; None for one
-
-
-class Arrays(NamedTuple):
-    """All that a job knows of its arrays."""
-
-    shape: tuple[int, int, int]  # of the inputs: (outer, rows, inner)
-    out_rows: int
-    storages: tuple[Storage, ...]  # of the inputs, then the outputs
-
-
-def _with_gaps(problem: Problem, cuts: Cuts, may_fold: bool) -> dict[Gaps, Problem]:
-    """The problems to solve in place of this one, by the gaps that the data has."""
-    if problem.storage.dtype.kind != "f" or problem.values < tuning.FOLDED_ROWS:
-        return {}
-    along = problem._replace(wish=Wish.ANY, folded=False)
-    if problem.wish is Wish.ACROSS_WITHOUT_GAPS and (cuts.stacked or problem.folded):
-        return {Gaps.MANY: along}
-    if problem.wish is Wish.ACROSS_IF_LONG and problem.folded and problem.forgets:
-        return {
-            Gaps.LONG: along
-        }  # one piece in the gap would keep all eight off their steady steps
-    if problem.wish is not Wish.ACROSS_ON_GAPS or cuts.across:
-        return {}
-    if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
-        return {Gaps.MANY: stacked}
-    return {Gaps.MANY: problem._replace(folded=True)} if may_fold else {}
 
 
 class Job:
@@ -66,7 +38,9 @@ class Job:
         self._tasks = range(-(-self._pieces // cuts.fold) * self._batches)
         self._size = len(operator.fields) * problem.series  # of the state
         self._is_cut = self._size > 0 and (self._pieces > 1 or problem.two_passes)
-        self._if_gaps = _with_gaps(problem, cuts, may_fold)
+        repeats = self._is_cut and operator.repeats and problem.storage.dtype.kind == "f"
+        self._repeats = Repeats(operator, arrays, cuts.piece) if repeats else None
+        self._if_gaps = alternatives(problem, cuts, may_fold)
         self._for_gaps: dict[Gaps, Job] = {}
 
     @property
@@ -85,9 +59,8 @@ class Job:
 
     def _job_for(self, gaps: Gaps) -> "Job":
         if gaps not in self._for_gaps:
-            self._for_gaps[gaps] = Job(
-                self._operator, self._if_gaps[gaps], self._arrays, self._carried
-            )
+            problem = self._if_gaps[gaps]
+            self._for_gaps[gaps] = Job(self._operator, problem, self._arrays, self._carried)
         return self._for_gaps[gaps]
 
     @functools.cached_property
@@ -131,8 +104,8 @@ class Job:
         self._drive(self._tasks, context + arrays)
         if self._is_cut and not self._problem.two_passes:
             self._mend(context, boundaries, arrays)
-        if self._is_cut and self._at_cuts and self._at_cuts.missing(arrays[0])[0]:
-            self._repeat_over_cuts(arrays)
+        if self._repeats:
+            self._repeats.mend(arrays)
         return None if state is None else boundaries[self._pieces - 1, 1].reshape(state.shape)
 
     def _reduce(self, context: Context, boundaries: Array, arrays: tuple[Array, ...]) -> Array:
@@ -155,38 +128,6 @@ class Job:
             redo(piece)
         if self._carried and self._cuts.fold > 1:  # the last piece ran on past the end
             redo(self._pieces - 1)
-
-    @functools.cached_property
-    def _shown(self) -> tuple[range, int]:
-        """The rows of `x` from the last before a cut on, if they have results; and where those go.
-
-        Row r's result goes to row r - shift of the outputs.
-        """
-        (_, rows, _), out_rows, _ = self._arrays
-        lag, piece, recent = self._operator.lag, self._cuts.piece, rows - out_rows
-        shift = recent - lag
-        begin = max(recent - max(lag, 0), 0)  # the first row that was computed
-        dropped = max(shift - begin, 0) // piece  # whole pieces that a negative lag does not show
-        return range(begin + (dropped + 1) * piece - 1, rows - max(lag, 0)), shift
-
-    @functools.cached_property
-    def _at_cuts(self) -> Probe | None:
-        """The first row of each later piece, if a missing one must repeat a result exactly."""
-        (outers, _, inners), storage = self._arrays.shape, self._problem.storage
-        if not self._operator.repeats or storage.dtype.kind != "f":
-            return None
-        cuts = self._shown[0][1 :: self._cuts.piece]
-        return Probe(storage, np.ix_(range(outers), cuts, range(inners)))
-
-    def _repeat_over_cuts(self, arrays: tuple[Array, ...]) -> None:
-        (outers, _, inners), out_rows, storages = self._arrays
-        rows, shift = self._shown
-        x = as_strided(arrays[0], self._arrays.shape, storages[0].strides)[
-            :, rows.start : rows.stop
-        ]
-        for k in range(self._operator.inputs, len(arrays)):
-            out = as_strided(arrays[k], (outers, out_rows, inners), storages[k].strides)
-            repeater(x.dtype, out.dtype).call(x, out[:, rows.start - shift :], self._cuts.piece)
 
 
 @functools.lru_cache(512)

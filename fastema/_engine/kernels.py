@@ -14,7 +14,7 @@ from fastema._data.arrays import FLOAT32, FLOAT64
 from fastema._describe import basic
 from fastema._describe.stages import STAGES, Block, Stage, never_across
 from fastema._engine.transposition import Spread, gather, scatter
-from fastema._jit.compile import BUILDERS, build
+from fastema._jit.compile import BUILDERS, c_function
 from fastema._jit.memory import read, record_type
 from fastema._jit.primitives import keep_loops
 from fastema._simd.access import DENSE, SHARED, STRIDED, Layout, ViewType
@@ -76,12 +76,6 @@ def frame_type(inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...]) -> t
     return types.Tuple([state, types.NamedTuple(members, Block)])
 
 
-def c_function(entry: Callable[[int, int], object], variant: object, cached: bool) -> int:
-    """Compile `entry(the settings' address, the frame's)`, and return its own."""
-    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
-    return build(entry, types.int64, types.int64, variant=variant, cached=cached, **options).address
-
-
 class Which(enum.Enum):
     """Among a stage's kernels."""
 
@@ -103,9 +97,10 @@ def _kernels(stage: Stage, across: bool) -> dict[Which, Callable[..., object]]:
 def address_of(
     stage: Stage, inputs: tuple[ViewType, ...], outputs: tuple[ViewType, ...], which: Which
 ) -> int:
+    """Compile `kernel(the settings' address, the frame's)`."""
     kernel = _kernels(stage, inputs[0].direction is ACROSS)[which]
     entry = _entry(stage, kernel, frame_type(inputs, outputs))
-    return c_function(entry, (stage.name, which.name, inputs, outputs), stage.ours)
+    return c_function(entry, 2, (stage.name, which.name, inputs, outputs), stage.ours)
 
 
 def stage_address(stage: Stage, across: bool, variant: Variant, which: Which) -> int:

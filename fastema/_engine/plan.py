@@ -29,6 +29,14 @@ class Storage(NamedTuple):
         return self.strides[axis] == self.dtype.itemsize
 
 
+class Arrays(NamedTuple):
+    """All that a job knows of its arrays."""
+
+    shape: tuple[int, int, int]  # of the inputs: (outer, rows, inner)
+    out_rows: int
+    storages: tuple[Storage, ...]  # of the inputs, then the outputs
+
+
 class Problem(NamedTuple):
     """All that the plan depends on."""
 

@@ -175,6 +175,17 @@ def build(
         return Compiled(call, result.library.get_pointer_to_function(name))
 
 
+def c_function(
+    function: Callable[..., object], words: int, variant: object = "", cached: bool = True
+) -> int:
+    """`build` a C function of that many integers that leaves the GIL alone. Return its address."""
+    arguments, options = (
+        [types.int64] * words,
+        {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False},
+    )
+    return build(function, *arguments, variant=variant, cached=cached, **options).address
+
+
 _built: list[object] = []  # compiled code lives only as long as its dispatcher
 
 BUILDERS: list[Callable[[], object]] = []  # between them, these compile every kernel

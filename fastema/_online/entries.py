@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numba import types
 
-from fastema._jit.compile import build, builder, inline
+from fastema._jit.compile import build, builder, c_function, inline
 from fastema._jit.memory import (
     ADDRESS,
     ADDRESSES,
@@ -262,7 +262,7 @@ def entries() -> Entries:
 
     number = types.int64
     return Entries(
-        push=build(_push, *[number] * 3, no_cfunc_wrapper=False, nogil=False, _nrt=False).address,
+        push=c_function(_push, 3),
         extend=entry(_extend, number, ADDRESSES, number, OBJECT),
         begin=entry(_begin, number),
         take=entry(_take, number, number, ADDRESS, ADDRESSES, number),

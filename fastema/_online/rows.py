@@ -5,7 +5,7 @@ import math
 from numba import types
 
 from fastema._engine import blocks
-from fastema._jit.compile import Compiled, build, builder, inline
+from fastema._jit.compile import builder, c_function, inline
 from fastema._jit.memory import (
     WORD,
     allocate,
@@ -235,7 +235,7 @@ def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> Non
 
 
 @builder((1,), (LANES,))
-def taker(lanes: int) -> Compiled:
+def taker(lanes: int) -> int:
     """Compile the C function `take(arrays, batch, rows, only_slot)`.
 
     The turn must have begun, with a log that has room for each record that each row changes. It
@@ -248,5 +248,4 @@ def taker(lanes: int) -> Compiled:
         _take(Plan(lanes, *plan[1:]), arrays, batch, rows, only_slot)  # so that it is a constant
         return 1
 
-    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
-    return build(take, *[types.int64] * 4, variant=lanes, **options)
+    return c_function(take, 4, lanes)

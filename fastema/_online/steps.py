@@ -9,7 +9,7 @@ from numba.core import cgutils
 from fastema._data.arrays import FLOAT64
 from fastema._describe.stages import STAGES, Block, Stage
 from fastema._engine.kernels import GATHER, SCATTER, view_type
-from fastema._jit.compile import BUILDERS, build, inline
+from fastema._jit.compile import BUILDERS, c_function, inline
 from fastema._jit.memory import WORD, read, record_type
 from fastema._jit.primitives import Emitter, keep_loops, primitive
 from fastema._online.layout import PLACE_BYTES, Place, Plan, Step, ring_of
@@ -76,9 +76,7 @@ def _entry(stage: Stage, across: bool) -> Callable[[int, int, int, int], None]:
 @functools.cache
 def step_address(stage: Stage, across: bool) -> int:
     """Compile `kernel(code, step, record, row)`."""
-    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
-    entry, variant = _entry(stage, across), (stage.name, across)
-    return build(entry, *[types.int64] * 4, variant=variant, cached=stage.ours, **options).address
+    return c_function(_entry(stage, across), 4, (stage.name, across), stage.ours)
 
 
 def _all_steps() -> Iterator[int]:

@@ -58,7 +58,7 @@ class Store:
         # The gate's own batch of one row: no slots, then a cell for the tick and for each number.
         self._log, self._cells = self._new_log(1), np.zeros(1 + plan.inputs + plan.outputs)
         self._batch = np.r_[0, self._cells.ctypes.data + WORD * np.arange(len(self._cells))]
-        addresses = taker(plan.lanes).address, self._log.ctypes.data, self._batch.ctypes.data
+        addresses = taker(plan.lanes), self._log.ctypes.data, self._batch.ctypes.data
         plain_times = bool(clock and not clock.seconds)
         objects = (None, float, np.float64, int, str)
         gate = entries.Gate(0, *addresses, keyed, plain_times, *map(id, objects))

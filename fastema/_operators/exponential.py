@@ -142,7 +142,7 @@ def _over_time(*arguments: object) -> TimedDecay:
     return TimedDecay(*p._replace(whole_ticks=halflife.clock.whole))
 
 
-weights_of = or_over_time(_over_rows, _over_time, Ticks)
+weights_of = or_over_time(_over_rows, _over_time)
 weighted_mean = by_type({Decay: smooth, TimedDecay: _smooth_over_time})
 
 

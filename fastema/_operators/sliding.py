@@ -37,7 +37,7 @@ def _period(window: Ticks, min_periods: int | None, center: bool, closed: int) -
     return Period(*edges, end, window.clock.epsilon, least, NO_QUERY)
 
 
-window_of = or_over_time(_rows, _period, Ticks)
+window_of = or_over_time(_rows, _period)
 
 
 @inline

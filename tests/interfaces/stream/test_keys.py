@@ -231,3 +231,26 @@ def test_memory_is_given_back():
     churn(True)
     assert held_bytes(lambda: churn(True)) < 20_000
     assert held_bytes(lambda: churn(False)) < 20_000
+
+
+@pytest.mark.parametrize("label", ["dims", "sizes", "variables", "columns"])
+def test_a_column_may_have_the_name_of_an_attribute(label):
+    frame = pd.DataFrame({label: [2.0, 10.0, 4.0], "k": [0, 1, 0]})
+    assert fe.stream.EMA(alpha=0.5, adjust=False).update(frame, by="k")[label].tolist() == [
+        2,
+        10,
+        3,
+    ]
+    stream = fe.stream.SMA(1)
+    stream.update(frame[[label]], by="one key")
+    assert stream.keys() == ["one key"]
+    assert fe.stream.SMA(1).update([pd.Series({label: 3.0})]).tolist() == [[3]]
+
+
+def test_one_key_for_all_rows_of_unnamed_axes():
+    stream = fe.stream.SMA(2)
+    stream.update(pd.Series([1.0, 3.0]), by="none")
+    assert stream.last("none") == 2
+    stream = fe.stream.SMA(2, axis=-1)
+    stream.update(xr.DataArray([[1.0, 3.0, 7.0]]), by="a")
+    assert stream.last("a").tolist() == [5]
