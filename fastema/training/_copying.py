@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from fastema.training._memory import Array, Device, is_sharded, local
+from fastema.training._memory import Array, Device, is_lazy, is_sharded, local
 
 if TYPE_CHECKING:
     import torch
@@ -44,6 +44,8 @@ def exported(source: Array, dtype: str | None = None) -> Array:
     """Return a whole, C-ordered copy in memory of its own, as safetensors needs it."""
     if isinstance(source, np.ndarray):
         return source.astype(dtype or source.dtype, order="C")
+    if is_lazy(source):  # it has no values yet
+        return type(source)(False, source.device, source.dtype)
     import torch
 
     with torch.inference_mode(False), torch.no_grad():
@@ -90,11 +92,12 @@ def _parts(target: "torch.Tensor", source: "torch.Tensor") -> tuple[Array, Array
     import torch
 
     if is_sharded(target):
-        from torch.distributed.tensor import distribute_tensor
+        from torch.distributed.tensor import DTensor, Replicate
 
         if not is_sharded(source):  # each rank cuts out its own shard
-            mesh, placements = target.device_mesh, target.placements
-            source = distribute_tensor(source.detach(), mesh, placements, src_data_rank=None)
+            mesh = target.device_mesh
+            whole = DTensor.from_local(source.detach(), mesh, [Replicate()] * mesh.ndim)
+            source = whole.redistribute(mesh, target.placements)
         target, source = local(target), local(source)
     if target.layout != torch.strided or 0 not in target.stride():
         return target, source

@@ -1,12 +1,14 @@
 """A copy of a module that follows the averages."""
 
 import copy
-import inspect
-from typing import TYPE_CHECKING
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, NamedTuple
 
-from fastema.training import _copying
-from fastema.training._memory import is_tensor, torch_class
-from fastema.training._modules import Tree, tree_of, unwrapped, wrapping
+from fastema.training import _copying, _fully_shard
+from fastema.training._cloning import Memo, plain_copy
+from fastema.training._memory import Device, Dtype, is_lazy
+from fastema.training._modules import Tree, tree_of, unwrapped
+from fastema.training._names import Names
 from fastema.training._store import Store
 from fastema.training._variables import Found
 
@@ -14,24 +16,35 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 
+class _Form(NamedTuple):
+    """What a copy has to share with a module, to hold its variables."""
+
+    names: Names
+    ties: dict[Hashable, Hashable]  # the first name that has each one's shadow
+    kinds: list[tuple[type, Dtype, Device]]  # the class tells of lazy and sharded tensors
+
+
 class Follower:
-    """A plain copy of `module`, in eval mode and without gradients.
+    """A copy of a module with no wrapper but `fully_shard`, in eval mode and without gradients.
 
     It has memory of its own, so that nothing done to it can change a shadow or a variable.
     `average` is not copied with a module that has it as an attribute.
     """
 
-    def __init__(self, module: "Module", average: object) -> None:
-        self.module = _plain_copy(module, {id(average): average}).eval()
-        for parameter in self.module.parameters():
-            parameter.detach_()
+    def __init__(self, original: Tree, store: Store, average: object) -> None:
+        self._average = average
+        self.original, self._form = unwrapped(original.module), _form(original, store)
+        self.module = self._copy(self.original, None)
         self._tree: Tree | None = None
 
-    def follow(self, store: Store, live: Found | None = None, moved: bool = True) -> None:
-        """Copy the variables that have no shadow, and the shadows if they have `moved`."""
+    def follow(self, store: Store, live: Found, moved: bool = True) -> None:
+        """Copy all that has no shadow, and the shadows if they have `moved`."""
+        if live.tree and self._renew(live.tree, store):
+            moved = True
         self._tree = tree = tree_of(self.module, self._tree)
-        values = dict(zip(live.naming.names, live.arrays, strict=True)) if live else {}
-        sources = {name: value for name, value in values.items() if name not in store.shadows}
+        values = zip(live.naming.names, live.arrays, strict=True)
+        sources = {name: value for name, value in values if name not in store.shadows}
+        sources = {name: value for name, value in sources.items() if not is_lazy(value)}
         if moved:
             sources |= store.arrays
         pairs = {
@@ -39,30 +52,50 @@ class Follower:
             for name, tensor in zip(tree.names, tree.tensors, strict=True)
             if name in sources
         }
+        for path, part in live.tree.stateful.items() if live.tree else ():
+            if path in tree.stateful:
+                tree.stateful[path].set_extra_state(copy.deepcopy(part.get_extra_state()))
         if pairs:
             _copying.overwrite(*zip(*pairs.values(), strict=True))
 
+    def _renew(self, live: Tree, store: Store) -> bool:
+        """Copy the module again if it has changed, or if another one has other variables."""
+        module = unwrapped(live.module)
+        if module is not self.original and set(live.names) == set(self._form.names):
+            return False
+        if (form := _form(live, store)) == self._form:
+            return False
+        self._copy(module, self.module)
+        self.original, self._form, self._tree = module, form, None
+        return True
 
-def _plain_copy(module: "Module", memo: dict[int, object]) -> "Module":
-    """Return a deep copy with no wrapper at any level, and no tie to the original."""
-    parts = list(module.modules())
-    for part in parts:
-        if isinstance(part, torch_class("FSDPModule", ".distributed.fsdp")):
-            raise TypeError(
-                "torch cannot copy a module under fully_shard; build and shard a second one, "
-                "and call copy_to(second) after each apply"
-            )
-        # Weight norm leaves a tensor with a history here, which `deepcopy` would refuse.
-        for value in *vars(part).values(), *part.buffers(recurse=False):
-            if is_tensor(value) and not value.is_leaf:
-                memo[id(value)] = value.detach().clone()
-    for part in reversed(parts):  # inner ones first
-        if wrapping(part):
-            memo[id(part)] = copy.deepcopy(unwrapped(part), memo)
-    result = copy.deepcopy(module, memo)
-    for part in result.modules():
-        # A compiled function is not copied, and would go on running the original module.
-        vars(part).pop("_compiled_call_impl", None)
-        if hasattr(forward := vars(part).get("forward"), "_torchdynamo_orig_callable"):
-            part.forward = copy.deepcopy(inspect.unwrap(forward), memo)
-    return result
+    def _copy(self, module: "Module", earlier: "Module | None") -> "Module":
+        """Return a copy. An earlier one and its parts, which the user holds, turn into it."""
+        import torch
+
+        units = _fully_shard.units(module)
+        # No gradient could pass through a copy that was made in inference mode.
+        with torch.inference_mode(False), torch.no_grad():
+            memo: Memo = {id(self._average): self._average, id(earlier): None}
+            memo |= _fully_shard.stand_ins(units)
+            result = plain_copy(module, memo)
+            if earlier is not None:
+                _become(earlier, result)
+                result = memo[id(module)] = earlier
+            if units:
+                _fully_shard.shard(result, module, units, memo)
+        return result
+
+
+def _form(tree: Tree, store: Store) -> _Form:
+    firsts: dict[int, Hashable] = {}
+    ties = {name: firsts.setdefault(id(s.array), name) for name, s in store.shadows.items()}
+    return _Form(tree.names, ties, [(type(t), t.dtype, t.device) for t in tree.tensors])
+
+
+def _become(old: "Module", new: "Module") -> None:
+    parts = dict(new.named_modules())
+    for path, part in list(old.named_modules()):
+        if path in parts:
+            object.__setattr__(part, "__class__", type(parts[path]))
+            object.__setattr__(part, "__dict__", vars(parts[path]))

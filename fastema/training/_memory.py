@@ -40,6 +40,10 @@ def is_sharded(value: object) -> TypeGuard["DTensor"]:
     return isinstance(value, torch_class("DTensor", ".distributed.tensor"))
 
 
+def is_lazy(value: object) -> bool:
+    return isinstance(value, torch_class("UninitializedTensorMixin", ".nn.parameter"))
+
+
 def local(array: Array) -> Array:
     """Return this rank's shard of a sharded tensor, and any other array as it is."""
     return array._local_tensor if is_sharded(array) else array
@@ -114,23 +118,23 @@ class Marks:
     """Some tensors as they are now, none of them sharded. It sees a change sooner than a survey."""
 
     def __init__(self, tensors: Sequence["torch.Tensor"]) -> None:
-        once = functools.cache(tuple)  # a training step leaves the caches cold, so less is faster
-        self._rows = [(t, t.data_ptr(), t.dtype, once(t.shape), once(t.stride())) for t in tensors]
+        from torch._C._dynamo.guards import TensorGuards  # as compiled code checks its inputs
+
+        self._tensors = tensors
+        self._distinct = tuple({id(tensor): tensor for tensor in tensors}.values())
+        self._forms = TensorGuards(
+            *self._distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
+        self._address = sys.modules["torch"].Tensor.data_ptr
+        self._addresses = list(map(self._address, self._distinct))
 
     def fit(self, tensors: Sequence["torch.Tensor"]) -> bool:
         """Tell whether these are the same tensors, unchanged but for their values."""
-        for tensor, (known, address, dtype, shape, strides) in zip(
-            tensors, self._rows, strict=True
-        ):
-            if (
-                tensor is not known
-                or tensor.data_ptr() != address  # which tells of its device too
-                or tensor.dtype is not dtype
-                or tensor.shape != shape
-                or tensor.stride() != strides
-            ):
-                return False
-        return True
+        return (
+            all(map(operator.is_, tensors, self._tensors))
+            and self._forms.check(*self._distinct)
+            and list(map(self._address, self._distinct)) == self._addresses
+        )
 
 
 class Layout(NamedTuple):

@@ -98,14 +98,27 @@ class Slot(NamedTuple):
         return self.holder[self.key]
 
 
-def _slots(module: "Module", prefix: str = "") -> Iterator[Slot]:
+def _parts(module: "Module", prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+    """Yield the module and all below it, with the prefixes of their plain names."""
     module = unwrapped(module)
-    for holder in module._parameters, module._buffers:
-        for key, _ in holder.items():
-            yield Slot(prefix + key, holder, key, key not in module._non_persistent_buffers_set)
+    yield prefix, module
     for name, child in module._modules.items():
         if child is not None:
-            yield from _slots(child, f"{prefix}{name}.")
+            yield from _parts(child, f"{prefix}{name}.")
+
+
+def _slots(parts: dict[str, "Module"]) -> Iterator[Slot]:
+    for prefix, part in parts.items():
+        for holder in part._parameters, part._buffers:
+            for key, _ in holder.items():
+                yield Slot(prefix + key, holder, key, key not in part._non_persistent_buffers_set)
+
+
+def _has_extra_state(module: "Module") -> bool:
+    from torch.nn import Module
+
+    methods = "get_extra_state", "set_extra_state"
+    return all(getattr(type(module), name) is not getattr(Module, name) for name in methods)
 
 
 def _named(state: dict[Hashable, object], slots: list[Slot]) -> tuple[dict[Hashable, Slot], bool]:
@@ -131,13 +144,16 @@ class Tree:
     ----------
     names, slots : of the variables
     hidden : the paths of its other parameters and buffers
+    stateful : the submodules that save and load extra state
     computed : whether `state_dict` makes tensors of its own, as a hook that joins weights does.
         The variables are then the tensors that these may come from.
     """
 
     def __init__(self, module: "Module") -> None:
         self.module = module
-        slots = list(_slots(module))
+        parts = dict(_parts(module))
+        self.stateful = {path: part for path, part in parts.items() if _has_extra_state(part)}
+        slots = list(_slots(parts))
         refuse_flattened(slot.tensor for slot in slots)
         state = plain_state(module)  # it reshards, so it comes before any tensor is looked at
         named, self.computed = _named(state, [slot for slot in slots if slot.tensor is not None])

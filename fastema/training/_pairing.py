@@ -14,6 +14,7 @@ from fastema.training._variables import (
     Variables,
     examine,
     gather,
+    not_real,
     sharding_text,
     unwritable,
     with_ties,
@@ -99,7 +100,11 @@ def _choose(found: Found, exclude: Patterns) -> tuple[Roster, list[int]]:
 def _examine(found: Found, positions: list[int], names: Names) -> Variables:
     picked = found.pick(positions, names)
     refuse_flattened(picked.arrays)
-    return examine(picked)
+    variables = examine(picked)
+    for i in range(len(names)):
+        if not (layout := variables.schema.forms.layout(i)).holds and found.tree:
+            raise not_real(picked.naming.label(i), layout, "; name it in exclude=")
+    return variables
 
 
 def _renamed(store: Store, roster: Roster) -> tuple[Store, Names]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Given: TypeAlias = "Array | Iterable[Array] | Mapping[str, Array] | torch.nn.Module"
 
 _ACCEPTED = "a NumPy array, a torch tensor, a list or dict of them, or a torch.nn.Module"
-_DENSE = "sparse, sharded, nested and lazy tensors are not supported; pass a dense one or a DTensor"
+_DENSE = "sparse, sharded, nested and lazy tensors are not supported"
 
 
 class Naming(NamedTuple):
@@ -70,7 +70,7 @@ class Schema(NamedTuple):
         for i, layout in enumerate(layouts):
             label = self.naming.label(i)
             if not layout.holds:
-                raise TypeError(f"{label} must hold real numbers, got {layout.dtype}")
+                raise not_real(label, layout)
             if layout.sharding and any(p.is_partial() for p in layout.sharding.placements):
                 raise TypeError(f"{label} holds partial sums; redistribute it first")
             if like and layout.whole_shape != (shape := like.forms.layout(i).whole_shape):
@@ -162,6 +162,10 @@ def is_dense(value: object) -> TypeGuard["torch.Tensor"]:
     return _is_plain(kind) and _has_storage(local(value))
 
 
+def not_real(label: str, layout: Layout, remedy: str = "") -> TypeError:
+    return TypeError(f"{label} must hold real numbers, got {layout.dtype}{remedy}")
+
+
 def unwritable(label: str) -> ValueError:
     return ValueError(
         f"{label} is written in place, so it must be a writable array; "
@@ -197,7 +201,7 @@ def _plain(label: str, value: Array) -> Array:
         return np.broadcast_to(value, ())
     raise TypeError(
         f"{label} must be a plain NumPy array or torch tensor, got {kind.__name__}"
-        + (f": {_DENSE}" if is_tensor(value) else "")
+        + (f": {_advice(value)}" if is_tensor(value) else "")
     )
 
 
@@ -206,7 +210,12 @@ def _check_storage(
 ) -> None:
     for i in positions:
         if is_tensor(array := local(arrays[i])) and not _has_storage(array):
-            raise TypeError(f"{label(i)} has no dense storage ({array.layout}): {_DENSE}")
+            raise TypeError(f"{label(i)} has no dense storage ({array.layout}): {_advice(array)}")
+
+
+def _advice(tensor: "torch.Tensor") -> str:
+    lazy = _memory.is_lazy(tensor)
+    return f"{_DENSE}; {'run a forward pass first' if lazy else 'pass a dense one or a DTensor'}"
 
 
 def _has_storage(tensor: "torch.Tensor") -> bool:

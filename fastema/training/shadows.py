@@ -182,7 +182,8 @@ class ExponentialMovingAverage:
     def model(self, variables: "torch.nn.Module | None" = None) -> "torch.nn.Module":
         """Return a copy of the module that follows the averages after each `apply`.
 
-        It has no wrappers, is in eval mode and needs no gradients. Every call returns the same one.
+        It is in eval mode, needs no gradients, and has no wrapper but `fully_shard`, if the module
+        has that. Every call returns the same one.
 
         Parameters
         ----------
@@ -190,11 +191,11 @@ class ExponentialMovingAverage:
             The module to copy. By default, that of the last `apply`.
         """
         tracker = self._tracker
-        if not tracker.follower:
+        if variables is not None or not tracker.follower:
             found, pairing = self._pair("model", variables)
             if not found.tree:
                 raise TypeError("model() copies a torch.nn.Module: give one to apply, or to model")
-            follower = Follower(found.tree.module, self)
+            follower = tracker.follower or Follower(found.tree, pairing.store, self)
             follower.follow(pairing.store, found)
             if not self._store.plain:  # it follows the shadows by their plain names
                 self._store, tracker.roster, tracker.binding = pairing.store, pairing.roster, None
@@ -262,8 +263,9 @@ class ExponentialMovingAverage:
         else:
             tracker.roster = None
         self._progress, self._store, tracker.binding = progress, store, None
-        if tracker.follower:
-            tracker.follower.follow(store)
+        if tracker.follower and store.shadows:
+            source = tracker.follower.original if tracker.source is None else tracker.source
+            tracker.follower.follow(store, tracker.find(source))
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the variables and every private class out of pickles and deep copies."""

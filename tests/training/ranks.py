@@ -12,7 +12,12 @@ import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import (
+    FullyShardedDataParallel,
+    MixedPrecisionPolicy,
+    fully_shard,
+    register_fsdp_forward_method,
+)
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -117,9 +122,12 @@ def fully_sharded(folder):
                 assert shadow.placements == weight.placements
                 assert shadow.to_local().shape == weight.to_local().shape
         assert_lends(model, ema, CUT)
-        with contextlib.suppress(IndexError), ema.averaged():
-            model(WORDS + Transformer.WORDS)
-        model.reset_iter_state()
+        with contextlib.suppress(ZeroDivisionError), ema.averaged(), torch.no_grad():
+            model(WORDS).sum().item() / 0
+        if hasattr(model, "reset_iter_state"):  # without it, FSDP cannot go on after a failed pass
+            with contextlib.suppress(IndexError), ema.averaged():
+                model(WORDS + Transformer.WORDS)
+            model.reset_iter_state()
         train(model, ema, range(CUT, STEPS))
         assert_close(ema.averages(), alone(STEPS)[1])
         with pytest.raises(AssertionError, match="all_gather"), Silence():
@@ -129,21 +137,88 @@ def fully_sharded(folder):
 
 def sharded_parameters(folder):
     """They do not say which module keeps their whole weights."""
-    model, ema = sharded(Transformer()), fe.ExponentialMovingAverage(DECAY)
-    train(model, ema, range(CUT), lambda model: model.parameters())
-    assert_lends(model, ema, CUT)
+    for variables in nn.Module.parameters, nn.Module.state_dict:
+        model, ema = sharded(Transformer()), fe.ExponentialMovingAverage(DECAY)
+        train(model, ema, range(CUT), variables)
+        assert_lends(model, ema, CUT)
+
+
+def shardings(model):
+    return [(w.device_mesh, w.placements) for w in model.parameters() if isinstance(w, DTensor)]
+
+
+def assert_followed(model, ema, variables=lambda model: model):
+    """`model()` is sharded like the model, and neither making it nor updating it communicates."""
+    for step in range(CUT):
+        train(model, ema, [step], variables)
+        with Silence():
+            teacher = ema.model()
+        assert_runs_on(teacher, alone(step + 1)[1])
+    assert_runs_on(model, alone(CUT)[0])
+    assert_close(whole(teacher.state_dict()), alone(CUT)[1])
+    model.state_dict()  # which reshards it
+    assert shardings(teacher) == shardings(model)
+    assert not any(weight.requires_grad for weight in teacher.parameters())
+    return teacher
 
 
 def sharded_teacher(folder):
-    model, ema = sharded(Transformer()), fe.ExponentialMovingAverage(DECAY)
-    teacher = sharded(Transformer(seed=1))
-    for step in range(CUT):
-        train(model, ema, [step])
-        with Silence():
-            ema.copy_to(teacher)
-        assert_runs_on(teacher, alone(step + 1)[1])
-    with pytest.raises(TypeError, match=r"copy_to\(second\)"):
-        ema.model()
+    for options in {}, {"reshard_after_forward": False}:
+        model, ema = Transformer(), fe.ExponentialMovingAverage(DECAY)
+        model.blocks[0] = checkpoint_wrapper(model.blocks[0])
+        model.predict = model.forward
+        register_fsdp_forward_method(sharded(model, **options), "predict")
+        teacher = assert_followed(model, ema, compiled)
+        assert teacher.head.weight is teacher.embedding.weight
+        assert_close(teacher.predict(WORDS), teacher(WORDS))
+        first = ema.state_dict()
+        train(model, ema, range(CUT, STEPS))
+        assert_runs_on(teacher, alone(STEPS)[1])
+        ema.load_state_dict(first)
+        assert_runs_on(teacher, alone(CUT)[1])
+    second = sharded(Transformer(seed=1))
+    with Silence():
+        ema.copy_to(second)
+    assert_runs_on(second, alone(CUT)[1])
+
+
+def teacher_of_other_shardings(folder):
+    model = Transformer()
+    fully_shard(list(model.blocks[0].mlp[::2]), mesh=mesh())
+    fully_shard(model.blocks[1], mesh=mesh(), shard_placement_fn=lambda w: Shard(w.ndim - 1))
+    assert_followed(fully_shard(model, mesh=mesh()), fe.ExponentialMovingAverage(DECAY))
+
+    model, ema = Transformer(), fe.ExponentialMovingAverage(DECAY)
+    ema.apply(model)
+    teacher = ema.model()
+    ema.apply(sharded(model))  # the teacher is sharded too, and again after a conversion
+    assert_runs_on(teacher, Transformer().state_dict())
+    ema.apply(model.float())
+    assert teacher(WORDS).dtype == torch.float32
+    assert shardings(model)[0] == shardings(teacher.float())[0]
+
+    ema, x = fe.ExponentialMovingAverage(DECAY), torch.ones(1, 2, 70)
+    ema.apply(model.blocks[0].mlp)  # a part of a unit
+    assert_close(ema.model()(x), Transformer().float().blocks[0].mlp(x), rtol=1e-5, atol=1e-6)
+
+
+def sharded_tensor_parallel(folder):
+    model, ema = Transformer(), fe.ExponentialMovingAverage(DECAY)
+    grid = init_device_mesh("cpu", (dist.get_world_size() // 2, 2), mesh_dim_names=("data", "part"))
+    for block in model.blocks:
+        parallelize_module(
+            block.mlp, grid["part"], {"0": ColwiseParallel(), "2": RowwiseParallel()}
+        )
+        fully_shard(block, mesh=grid["data"])
+    fully_shard(model, mesh=grid["data"])
+    ema.apply(Transformer(seed=1))  # whole shadows are cut up
+    with Silence():
+        ema.apply(model)
+        teacher = ema.model()
+    expected = naive(Transformer(seed=1).state_dict(), Transformer(), DECAY)
+    assert shardings(teacher) == shardings(model)
+    assert_runs_on(teacher, expected)
+    assert_close(ema.averages(), expected)
 
 
 def mixed_precision(folder):
@@ -155,6 +230,7 @@ def mixed_precision(folder):
             model.eval()(WORDS)
         ema.apply(model)
     assert_close(ema.averages(), Transformer().state_dict(), rtol=0, atol=0)
+    assert_close(ema.model()(WORDS), model(WORDS).detach(), rtol=0, atol=0)
 
 
 def placements(folder):

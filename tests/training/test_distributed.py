@@ -9,7 +9,10 @@ from processes import output, start
 import fastema as fe
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface"),
+    pytest.mark.skipif(torch.__version__ < "2.6", reason="fully_shard is public since torch 2.6"),
+]
 
 
 def run(ranks, folder, *checks):
@@ -35,6 +38,8 @@ def test_two_ranks_match_one_process(tmp_path):
         "fully_sharded",
         "sharded_parameters",
         "sharded_teacher",
+        "teacher_of_other_shardings",
+        "sharded_tensor_parallel",
         "mixed_precision",
         "placements",
         "two_dimensions",

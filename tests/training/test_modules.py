@@ -318,9 +318,12 @@ def test_a_state_dict_of_the_modules_own_making(save, names):
         assert_close(got, averages)
 
 
-@pytest.mark.parametrize("form", [lambda model: model, lambda m: m.state_dict(keep_vars=True)])
-def test_a_state_dict_from_inside_averaged_keeps_the_averages(form):
-    model, ema = Net(), EMA(0.5)
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize(
+    "form", [lambda model: model, nn.Module.state_dict, lambda m: m.state_dict(keep_vars=True)]
+)
+def test_a_state_dict_from_inside_averaged_keeps_the_averages(form, device):
+    model, ema, methods = Net(), EMA(0.5, device=device), dict(vars(nn.Module))
     expected = run(ema, model, variables=form(model))
     raw, earlier, view = snapshot(model), model.state_dict(), model.weight.detach()[1:]
     with ema.averaged(), ema.averaged():
@@ -334,8 +337,32 @@ def test_a_state_dict_from_inside_averaged_keeps_the_averages(form):
     assert model.state_dict()["weight"].data_ptr() == earlier["weight"].data_ptr()
     for other in copies:
         assert_close(other.state_dict(), expected)
-    for other in model, *copies:
-        assert not any(m._state_dict_hooks or vars(m._state_dict_hooks) for m in other.modules())
+    assert vars(nn.Module) == methods
+
+
+def test_any_state_dict_keeps_the_averages():
+    class Overriding(nn.Linear):
+        def _save_to_state_dict(self, destination, prefix, keep_vars):
+            destination[prefix + "weight"] = self.weight  # as torch's fake quantisers do
+
+    model, outside, ema = Net(), Overriding(3, 3), EMA(0.5)
+    outside.weight, bound_earlier = model.module.weight, model.state_dict
+    expected = run(ema, model)
+    with ema.averaged():
+        states = bound_earlier(), outside.state_dict()
+    assert_close(states, (expected, {"weight": expected["module.weight"]}))
+
+
+def test_blocks_may_end_in_any_order():
+    models, emas, methods = (Net(), Net()), (EMA(0.5), EMA(0.5)), dict(vars(nn.Module))
+    expected = list(map(run, emas, models))
+    first, second = (ema.averaged() for ema in emas)
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        state = models[1].state_dict()
+    assert_close(state, expected[1])
+    assert vars(nn.Module) == methods
 
 
 @pytest.mark.parametrize(
@@ -395,6 +422,7 @@ def test_the_model_is_a_separate_copy_that_follows():
     [
         lambda layer: layer.compile(backend="eager"),
         lambda layer: setattr(layer, "forward", compiled(layer.forward)),
+        lambda layer: setattr(layer, "forward", torch.no_grad()(layer.forward)),
     ],
 )
 def test_the_model_does_not_run_the_originals_compiled_code(in_place):
@@ -405,6 +433,94 @@ def test_the_model_does_not_run_the_originals_compiled_code(in_place):
     teacher = ema.model()
     fill(layer, 0)
     assert_close(teacher(X), expected)
+
+
+def test_the_model_has_parametrizations_of_its_own():
+    layer, ema = nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)), EMA(0.5)
+    for step in range(2):
+        ema.apply(fill(layer, step))
+    teacher = ema.model()
+    expected = layer(X), teacher(X)
+    with nn.utils.parametrize.cached():
+        assert_close((layer(X), teacher(X)), expected)
+    nn.utils.parametrize.remove_parametrizations(teacher, "weight")
+    assert_close((layer(X), teacher(X)), expected)
+
+
+def test_the_model_may_be_made_at_any_moment():
+    model, ema = Net(), EMA(0.5)
+    expected = run(ema, model)
+    model.activations = {"last": [model.eval()(X)]}
+    with torch.inference_mode(), ema.averaged():
+        teacher = ema.model()
+    assert_close(teacher.state_dict(), expected)
+    teacher(X.clone().requires_grad_()).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.block[0], "weight", nn.Parameter(torch.zeros(3, 3))),
+        lambda model: setattr(model, "odd_cache", torch.tensor([2**40 + 1])),
+        lambda model: setattr(model, "odd_cache", None),
+        lambda model: model.add_module("odd_head", nn.Linear(3, 3)),
+        lambda model: model.odd_lazy(X),
+        lambda model: model.half(),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Lazy modules")
+def test_the_model_follows_a_change_to_the_module(change):
+    model, ema = Net(), EMA(0.5, exclude="odd_*")
+    model.register_buffer("odd_cache", torch.zeros(0))
+    model.odd_lazy = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d())
+    ema.apply(model)
+    teacher, block = ema.model(), ema.model().block
+    model.odd_teacher = teacher
+    assert "odd_lazy.1.running_mean" in ema.averages()
+    change(model)
+    for _ in range(2):
+        with torch.no_grad():
+            model.block[0].bias += 1
+        ema.apply(model)
+    assert ema.model() is teacher
+    assert not teacher.training
+    expected, got = (
+        {n: t for n, t in state.items() if not (nn.parameter.is_lazy(t) or "teacher" in n)}
+        for state in (ema.averages(), teacher.state_dict())
+    )
+    assert_close(got, expected)
+    assert_close(block[0].bias, expected["block.0.bias"])
+
+
+def test_the_model_follows_extra_state_and_excluded_variables():
+    class Counting(nn.Linear):
+        def get_extra_state(self):
+            return self.seen
+
+        def set_extra_state(self, state):
+            self.seen = state
+
+    layer, ema = Counting(2, 2), EMA(0.5, exclude="0.bias")
+    layer.seen = []
+    model = nn.Sequential(nn.DataParallel(layer))
+    ema.apply(model)
+    teacher = ema.model()
+    for step, update in enumerate([ema.apply, lambda _: ema.load_state_dict(ema.state_dict())]):
+        layer.seen.append(step)
+        update(fill(model, step))
+        assert teacher[0].seen == layer.seen
+        assert teacher[0].seen is not layer.seen
+        assert_close(teacher[0].bias, layer.bias)
+
+
+def test_a_refusal_says_what_to_do():
+    model = nn.LazyLinear(2)
+    with pytest.raises(TypeError, match="run a forward pass first"):
+        EMA(0.5).apply(model)
+    model(X)
+    model.register_buffer("rotary", torch.tensor([1j]))
+    with pytest.raises(TypeError, match=r"\['rotary'\] must hold real numbers.*exclude="):
+        EMA(0.5).apply(model)
 
 
 def test_the_model_needs_a_module():
