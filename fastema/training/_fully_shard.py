@@ -40,18 +40,29 @@ class Unit(NamedTuple):
 
 def units(module: "Module") -> list[Unit]:
     """Return the calls that have sharded a module, its parts, or one that it is part of."""
+    from torch.nn import Module
+
     parts, ours = set(module.modules()), set(map(id, module.parameters()))
     found = []
     for state in dict.fromkeys(part._get_fsdp_state() for part in sharded_modules()):
         inside = [part for part in state._modules if part in parts]
         if inside or any(module in outer.modules() for outer in state._modules):
-            if len(getattr(state, "_fsdp_param_groups", ())) > 1:  # a mesh for each weight
-                raise _unsupported()
-            managed = state._fsdp_param_group.fsdp_params if state._fsdp_param_group else ()
-            weights = [weight for weight in managed if id(weight.sharded_param) in ours]
+            weights = [weight for weight in _weights(state) if id(weight.sharded_param) in ours]
+            if weights and not inside and type(module).forward is Module.forward:
+                raise _unsupported()  # a container has no forward pass in which to gather them
             if inside or weights:
                 found.append(Unit(state, inside or [module], weights))
     return found if any(unit.weights for unit in found) else []
+
+
+def _weights(state: "FSDPState") -> list["FSDPParam"]:
+    """Return a unit's weights, unless it has a mesh for each or was given `dp_mesh_dims`."""
+    if len(getattr(state, "_fsdp_param_groups", ())) > 1:
+        raise _unsupported()
+    group = state._fsdp_param_group
+    if group and getattr(group.mesh_info, "is_spmd_mesh", False):
+        raise _unsupported()
+    return group.fsdp_params if group else []
 
 
 def stand_ins(units: list[Unit]) -> Memo:

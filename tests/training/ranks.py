@@ -4,6 +4,9 @@ import contextlib
 import datetime
 import functools
 import pickle
+import re
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -200,6 +203,10 @@ def teacher_of_other_shardings(folder):
     ema, x = fe.ExponentialMovingAverage(DECAY), torch.ones(1, 2, 70)
     ema.apply(model.blocks[0].mlp)  # a part of a unit
     assert_close(ema.model()(x), Transformer().float().blocks[0].mlp(x), rtol=1e-5, atol=1e-6)
+    ema = fe.ExponentialMovingAverage(DECAY)
+    ema.apply(model.blocks[0].norms)
+    with pytest.raises(TypeError, match=r"copy_to\(second\)"):
+        ema.model()
 
 
 def sharded_tensor_parallel(folder):
@@ -311,6 +318,34 @@ def older_wrapper(folder):
                 fe.ExponentialMovingAverage(DECAY).apply(variables)
         with pytest.raises(TypeError, match="fully_shard"), ema.averaged():
             pass
+
+
+def manual(folder):
+    """Run the manual's examples that need torch, each on a new model."""
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    eager = functools.partial(torch.compile, backend="eager")
+    for code in re.findall(r"```py\n(.*?)```", page, re.DOTALL):
+        model, ema = Transformer(), fe.ExponentialMovingAverage(DECAY)
+        model.save_pretrained = lambda _: None
+        ema.apply(model)
+        names = {
+            **dict.fromkeys(["model", "student"], model),
+            "ema": ema,
+            "plain_model": Transformer(),
+            "loader": [WORDS] * 2,
+            "optimizer": torch.optim.SGD(model.parameters(), 0.1),
+            "train_step": lambda model, batch: model(batch).mean().backward(),
+            "evaluate": lambda model: model(WORDS),
+            "augment": torch.fliplr,
+            "distance": nn.functional.mse_loss,
+            "resuming": False,
+            "DistributedDataParallel": nn.parallel.DistributedDataParallel,
+            "fully_shard": functools.partial(fully_shard, mesh=mesh()),
+            "safetensors": mock.Mock(),
+            "lightning": mock.Mock(Callback=object),
+        }
+        with contextlib.chdir(folder), mock.patch("torch.compile", eager):
+            exec(code, {"fe": fe, "torch": torch, "contextlib": contextlib} | names)
 
 
 def save(folder):

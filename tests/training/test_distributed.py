@@ -45,6 +45,7 @@ def test_two_ranks_match_one_process(tmp_path):
         "two_dimensions",
         "tensor_parallel",
         "older_wrapper",
+        "manual",
     )
 
 
