@@ -1,6 +1,7 @@
 """A copy of a module that follows the averages."""
 
 import copy
+import weakref
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,7 +33,7 @@ class Follower:
     """
 
     def __init__(self, original: Tree, store: Store, average: object) -> None:
-        self._average = average
+        self._average = weakref.ref(average)  # which holds this
         self.original, self._form = unwrapped(original.module), _form(original, store)
         self.module = self._copy(self.original, None)
         self._tree: Tree | None = None
@@ -43,8 +44,7 @@ class Follower:
             moved = True
         self._tree = tree = tree_of(self.module, self._tree)
         values = zip(live.naming.names, live.arrays, strict=True)
-        sources = {name: value for name, value in values if name not in store.shadows}
-        sources = {name: value for name, value in sources.items() if not is_lazy(value)}
+        sources = {name: v for name, v in values if not (name in store.shadows or is_lazy(v))}
         if moved:
             sources |= store.arrays
         pairs = {
@@ -76,12 +76,12 @@ class Follower:
         units = _fully_shard.units(module)
         # No gradient could pass through a copy that was made in inference mode.
         with torch.inference_mode(False), torch.no_grad():
-            memo: Memo = {id(self._average): self._average, id(earlier): None}
+            memo: Memo = {id(self._average()): self._average(), id(earlier): None}
             memo |= _fully_shard.stand_ins(units)
             result = plain_copy(module, memo)
             if earlier is not None:
-                _become(earlier, result)
-                result = memo[id(module)] = earlier
+                heirs, result = _become(earlier, result), earlier
+                memo = {key: heirs.get(id(value), value) for key, value in memo.items()}
             if units:
                 _fully_shard.shard(result, module, units, memo)
         return result
@@ -93,9 +93,16 @@ def _form(tree: Tree, store: Store) -> _Form:
     return _Form(tree.names, ties, [(type(t), t.dtype, t.device) for t in tree.tensors])
 
 
-def _become(old: "Module", new: "Module") -> None:
-    parts = dict(new.named_modules())
+def _become(old: "Module", new: "Module") -> dict[int, "Module"]:
+    """Put each part of `old` in the place of its like in `new`. Return them by those ones' ids."""
+    parts, heirs = dict(new.named_modules()), {}
     for path, part in list(old.named_modules()):
         if path in parts:
             object.__setattr__(part, "__class__", type(parts[path]))
             object.__setattr__(part, "__dict__", vars(parts[path]))
+            heirs[id(parts[path])] = part
+    for part in parts.values():
+        for name, child in list(part._modules.items()):
+            if id(child) in heirs:
+                part._modules[name] = heirs[id(child)]
+    return heirs

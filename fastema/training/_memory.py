@@ -118,14 +118,15 @@ class Marks:
     """Some tensors as they are now, none of them sharded. It sees a change sooner than a survey."""
 
     def __init__(self, tensors: Sequence["torch.Tensor"]) -> None:
+        import torch
         from torch._C._dynamo.guards import TensorGuards  # as compiled code checks its inputs
 
         self._tensors = tensors
-        self._distinct = tuple({id(tensor): tensor for tensor in tensors}.values())
+        self._distinct = tuple({id(t): t for t in tensors}.values())  # the guards refuse repeats
         self._forms = TensorGuards(
             *self._distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None
         )
-        self._address = sys.modules["torch"].Tensor.data_ptr
+        self._address = torch.Tensor.data_ptr
         self._addresses = list(map(self._address, self._distinct))
 
     def fit(self, tensors: Sequence["torch.Tensor"]) -> bool:

@@ -198,7 +198,8 @@ def teacher_of_other_shardings(folder):
     assert_runs_on(teacher, Transformer().state_dict())
     ema.apply(model.float())
     assert teacher(WORDS).dtype == torch.float32
-    assert shardings(model)[0] == shardings(teacher.float())[0]
+    teacher.state_dict()
+    assert shardings(teacher) == shardings(model)
 
     ema, x = fe.ExponentialMovingAverage(DECAY), torch.ones(1, 2, 70)
     ema.apply(model.blocks[0].mlp)  # a part of a unit

@@ -11,7 +11,7 @@ import fastema as fe
 torch = pytest.importorskip("torch")
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface"),
-    pytest.mark.skipif(torch.__version__ < "2.6", reason="fully_shard is public since torch 2.6"),
+    pytest.mark.skipif(torch.__version__ < "2.8", reason="its fully_shard fails on the CPU"),
 ]
 
 

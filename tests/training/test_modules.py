@@ -95,7 +95,7 @@ def test_a_real_module_is_not_taken_for_a_wrapper():
 
 
 @pytest.mark.parametrize("form", [compiled, torch.jit.script])
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_compiled_pass_uses_the_right_weights(form):
     plain, ema = Net().eval(), EMA(0.5)
     plain.register_buffer("table", plain.table)  # a script saves every buffer
@@ -478,9 +478,10 @@ def test_the_model_follows_a_change_to_the_module(change):
     model.odd_teacher = teacher
     assert "odd_lazy.1.running_mean" in ema.averages()
     change(model)
-    for _ in range(2):
+    for step in range(3):
         with torch.no_grad():
             model.block[0].bias += 1
+        model.register_buffer("odd_late", torch.ones(1) if step else None)
         ema.apply(model)
     assert ema.model() is teacher
     assert not teacher.training
@@ -489,7 +490,7 @@ def test_the_model_follows_a_change_to_the_module(change):
         for state in (ema.averages(), teacher.state_dict())
     )
     assert_close(got, expected)
-    assert_close(block[0].bias, expected["block.0.bias"])
+    assert teacher.block is block
 
 
 def test_the_model_follows_extra_state_and_excluded_variables():
