@@ -24,7 +24,7 @@ def run(ranks, folder, *checks):
     processes = [start(code, RANK=str(rank), GLOO_SOCKET_IFNAME="lo") for rank in range(ranks)]
     try:
         for process in processes:
-            assert tuple(output(process)[-len(checks) :]) == checks
+            assert set(checks) <= set(output(process))  # gloo may print too
     finally:
         for process in processes:
             process.kill()
