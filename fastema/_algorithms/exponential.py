@@ -151,7 +151,6 @@ def _steady_loop(
     alpha: float, decay: float, mean: Vector, x: View, out: View, row: int, stop: int
 ) -> tuple[int, Vector]:
     """The usual case, while values are finite. Return the row reached and the mean."""
-    out_of_line()
     while row + height(x) <= stop:
         prefetch(x, row)
         values = load_inside(x, row)
@@ -162,6 +161,15 @@ def _steady_loop(
         store(out, row, results)
         row += height(x)
     return row, mean
+
+
+@inline
+def _steady_loop_apart(
+    alpha: float, decay: float, mean: Vector, x: View, out: View, row: int, stop: int
+) -> tuple[int, Vector]:
+    """Scans need all the registers. Lanes across have none, and runs too short for a call."""
+    out_of_line()
+    return _steady_loop(alpha, decay, mean, x, out, row, stop)
 
 
 @inline
@@ -221,7 +229,8 @@ def _try_fast_loop(
     flat = any_lane(used(x) & (first(values) == previous))
     if steady and not (timed or flat or any_lane(inf_sum != 0)):
         start, stop = row, min(row + _STEADY_RUN * height(x), block.stop)
-        row, mean = _steady_loop(p.alpha, p.decay, mean, x, block.outputs[0], row, stop)
+        arguments = p.alpha, p.decay, mean, x, block.outputs[0], row, stop
+        row, mean = _steady_loop_apart(*arguments) if height(x) > 1 else _steady_loop(*arguments)
         return row, State(mean, weight, mean if row > start else previous, count, inf_sum)
     if steady or p.adjust:
         return _fast_loop(p, state, block, row, stop, (timed, steady, flat))
@@ -241,24 +250,31 @@ def _try_sums(p: Decay, state: State, block: Block, row: int, stop: int) -> tupl
     That holds under `adjust`, and within a seed, where nothing fades.
     """
     (x,), (out,), (mean, weight, previous, count, inf_sum) = block.inputs, block.outputs, state
-    values, rows, start = load(x, row), height(x), row
-    has_moved = abs(backward_fill(values == values, values, previous)[1] - previous) > 0
-    seeding = (count < p.seed) & (p.decay > 0)
-    if any_lane(used(x) & ~(has_moved & (count > 0) & (seeding | fades_evenly(p)))):
+    rows, start, seeding = height(x), row, (count < p.seed) & (p.decay > 0)
+    if any_lane(used(x) & ~((count > 0) & (seeding | fades_evenly(p)))):
         return row, state
 
+    unmoved, may_be_flat = used(x), True
     decay, total = p.decay if p.adjust else 1.0, mean * weight
     hidden, steps = any_lane(used(x) & (count < p.min_periods)), _CLEAN
     while steps and row + rows <= stop:
         prefetch(x, row)
         values = load_inside(x, row)
         present = values == values
+        if rarely(may_be_flat):  # until each series has had a value other than its last result
+            upcoming = backward_fill(present, values, filled(x, math.nan))[1]
+            if any_lane(unmoved & (upcoming == previous)):
+                break
+            unmoved = unmoved & (upcoming != upcoming)
+            may_be_flat = any_lane(unmoved)
         totals, next_total = affine_scan(decay, where(present, values, 0.0), total)
         weights, next_weight = affine_scan(decay, where(present, 1.0, 0.0), weight)
         ends_seed = (next_weight >= p.seed) & (not p.adjust)
         if any_lane(used(x) & ((abs(values) == math.inf) | (next_weight < _LIGHT) | ends_seed)):
             break
-        results, previous = forward_fill(present, totals / weights + inf_sum, previous)
+        results = previous
+        if any_lane(present):
+            results, previous = forward_fill(present, totals / weights + inf_sum, previous)
         if hidden:
             counts, count = cumulative_sum(where(present, 1.0, 0.0), count)
             results = where(counts >= p.min_periods, results, math.nan)
