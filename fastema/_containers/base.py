@@ -129,7 +129,8 @@ class Unwrapped:
 
     def __init__(self, data: object, arguments: Arguments) -> None:
         self.masked = isinstance(data, np.ma.MaskedArray)
-        self.data = cast(Array, data) if is_lazy(data) else as_numbers(data)
+        self.is_lazy = is_lazy(data)
+        self.data = cast(Array, data) if self.is_lazy else as_numbers(data)
         self.axis = time_axis(arguments.axis, self.data.ndim)
         self.arguments = (
             arguments if arguments.axis is self.axis else arguments._replace(axis=self.axis)
@@ -137,7 +138,7 @@ class Unwrapped:
 
     @property
     def values(self) -> Array:
-        return read_numbers(self.data, "x") if is_lazy(self.data) else self.data
+        return read_numbers(self.data, "x") if self.is_lazy else self.data
 
     @property
     def labels(self) -> list[Hashable] | None:
@@ -147,6 +148,8 @@ class Unwrapped:
     @property
     def inputs(self) -> tuple[Array, ...]:
         """`values`, then the further inputs in that shape."""
+        if not self.arguments.further:
+            return (self.values,)
         inputs = [self.values]
         for name, given in self.arguments.further.items():
             array, shape = read_numbers(given, name), self.data.shape

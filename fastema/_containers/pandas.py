@@ -32,9 +32,9 @@ def _precision(dtype: Dtype) -> np.dtype:
 
 
 def numbers(data: object, name: str) -> Array:
-    if isinstance(data, pd.DataFrame):
-        return _matrix(data, data.dtypes.tolist(), name)
     if not isinstance(data, _COLUMNS):
+        if isinstance(data, pd.DataFrame):
+            return _matrix(data, data.dtypes.tolist(), name)
         raise TypeError(
             f"{name} must be a Series or a DataFrame, got {type(data).__name__}; group with by="
         )

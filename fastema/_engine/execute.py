@@ -1,5 +1,6 @@
 """The one way to compute an operator: on a batch of rows, after a carry."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -137,17 +138,19 @@ def compute(
 
 def _by_other_method(operator: Operator, rows: Rows) -> Array | None:
     """The results for several keys, as one series in which missing rows keep them apart."""
-    (x,), first, apart = rows.inputs, rows.bounds[0], max(operator.reach)
+    (x,), apart = rows.inputs, max(operator.reach)
     padded_rows = x.shape[1] + apart * rows.keys
     if padded_rows > _MOST_PADDED * x.shape[1] or not (
         method := operator.other_method(padded_rows)
     ):
         return None
-    places = ranges(rows.bounds[:-1] + apart * np.arange(rows.keys), rows.lengths)
     padded, results = np.full((2, x.shape[0], padded_rows, x.shape[2]), math.nan)
-    padded[:, places] = x[:, first:]
+    keys = [*enumerate(itertools.pairwise(rows.bounds.tolist()))]
+    for k, (start, stop) in keys:
+        padded[:, start + k * apart : stop + k * apart] = x[:, start:stop]
     method(padded, results)
-    results[:, first : x.shape[1]] = results[:, places]
+    for k, (start, stop) in keys:
+        results[:, start:stop] = results[:, start + k * apart : stop + k * apart]
     return results[:, : x.shape[1]]
 
 

@@ -63,7 +63,7 @@ def computed(
     request: Request, part: Unwrapped, orders: Orders, out: Array | None = None
 ) -> tuple[Array, ...]:
     """Each output, for data that is one array."""
-    if is_lazy(part.data):  # one container inside another, such as Dask in xarray
+    if part.is_lazy:  # one container inside another, such as Dask in xarray
         result = _deferred(request, part.data, part.arguments, out)
         return cast(tuple[Array, ...], result if request.output_names else (result,))
     inputs, rows = part.inputs, part.data.shape[part.axis]
