@@ -79,10 +79,8 @@ def _chain(stages: tuple[tuple[Stage, tuple[int, ...]], ...]) -> Step:
 
 @functools.cache
 def _kernel(graph: _Graph, across: bool) -> int:
-    stages, view = (
-        [stage for stage, _ in graph.stages],
-        view_type(FLOAT64, ACROSS if across else ALONG),
-    )
+    stages = [stage for stage, _ in graph.stages]
+    view = view_type(FLOAT64, ACROSS if across else ALONG)
     step, pick = _chain(graph.stages), _picker(graph.outputs)
     frame = frame_type((view,) * graph.inputs, (view,) * len(graph.outputs))
     records = types.Tuple([record_type(stage.settings or float) for stage in stages])
@@ -91,10 +89,8 @@ def _kernel(graph: _Graph, across: bool) -> int:
 
     def fused(settings_address: int, frame_address: int) -> int:
         keep_loops()
-        (memory, block), settings = (
-            read(frame_address, frame)[0],
-            read(settings_address, records)[0],
-        )
+        memory, block = read(frame_address, frame)[0]
+        settings = read(settings_address, records)[0]
         inputs, outputs, row = block.inputs, block.outputs, block.start
         fields: Vectors = load_state(memory, state)[:]
         rows = height(inputs[0])

@@ -138,10 +138,8 @@ def should_stack(problem: Problem) -> bool:
 def should_take_two_passes(problem: Problem) -> bool:
     """Whether a state that never forgets would leave much work to one thread."""
     few = problem.keys == problem.outers == 1 and problem.inners <= tuning.LEAST_BATCH
-    return (
-        few
-        and problem.rows * problem.cost * math.ceil(problem.inners / LANES) >= tuning.TWO_PASS_WORK
-    )
+    work = problem.rows * problem.cost * math.ceil(problem.inners / LANES)
+    return few and work >= tuning.TWO_PASS_WORK
 
 
 def shortest_folded(wish: Wish) -> int:

@@ -142,11 +142,8 @@ class _Assembler:
         results = [self.places[node, k] for k in range(stage.outputs)]
         operands, role = self._of(*node.inputs) + results, COVERED if self.fused else PLAIN
         rows = 1 if self.cuts.across else LANES
-        which = (
-            Which.SPECIAL
-            if stage.special and stage.special[0](node.settings, rows)
-            else Which.USUAL
-        )
+        is_special = stage.special and stage.special[0](node.settings, rows)
+        which = Which.SPECIAL if is_special else Which.USUAL
         if self.entering is Entering.NOTHING and stage.reduction:
             which = Which.REDUCTION
         kernel = kernels.stage_address(stage, self.cuts.across, self.variant or Variant(), which)

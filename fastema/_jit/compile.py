@@ -179,10 +179,8 @@ def c_function(
     function: Callable[..., object], words: int, variant: object = "", cached: bool = True
 ) -> int:
     """`build` a C function of that many integers that leaves the GIL alone. Return its address."""
-    arguments, options = (
-        [types.int64] * words,
-        {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False},
-    )
+    arguments = [types.int64] * words
+    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
     return build(function, *arguments, variant=variant, cached=cached, **options).address
 
 
