@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fastema._data.arrays import Array
 from fastema._jit.compile import inline
 from fastema._jit.memory import WORD, floats_at, integers_at
-from fastema._simd.scans import advanced, shifted
+from fastema._simd.scans import shifted
 from fastema._simd.vectors import (
     ALONG,
     LANES,
@@ -170,7 +170,7 @@ def remove(s: SortedList, value: float) -> None:
     address, following = s.addresses[bucket], broadcast(math.inf, _ALONG)
     for k in range(s.width // LANES - 1, -1, -1):
         here = _vector(address, k)
-        push(address, k, (where(here < value, here, advanced(here, following)),))
+        push(address, k, (where(here < value, here, shifted(here, following, -1)),))
         following = here
     size = _resized(s, bucket, -1)
     if value == s.tops[bucket]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
-from fastema._describe.basic import fill_gaps
+from fastema._describe.basic import fill_gaps, within
 from fastema._describe.definitions import operator
 from fastema._describe.parameters import Real, Rows, Whole
 from fastema._describe.stages import Block, Signal, Stage, Steady, pointwise, stepwise
@@ -16,7 +16,7 @@ from fastema._operators.statistics import std
 from fastema._operators.windows import mean_over_rows
 from fastema._simd.scans import cumulative_sum, last, shifted
 from fastema._simd.vectors import Vector, any_lane, at_least, at_most, where
-from fastema._simd.views import Vectors, load_each, offsets, store_each
+from fastema._simd.views import Vectors, load_each, store_each
 
 FixedRows = Annotated[int, Whole()]
 
@@ -99,8 +99,8 @@ def _without_first(p: float, state: Skipped, block: Block, row: int, checked: bo
     """Make the first `p` values present missing."""
     (x,) = load_each(block.inputs, row, checked)
     if any_lane(state.count < p):
-        present = (x == x) & (offsets(block.inputs[0]) < block.stop - row)
-        counts, count = cumulative_sum(where(present, 1.0, 0.0), state.count)
+        own = within(block, row, x)
+        counts, count = cumulative_sum(where(own == own, 1.0, 0.0), state.count)
         x, state = where(counts > p, x, math.nan), Skipped(at_most(count, p))
     store_each(block.outputs, row, (x,), checked)
     return state

@@ -21,7 +21,6 @@ from fastema._simd.vectors import (
     Widened,
     mask,
     two_vectors,
-    vector,
 )
 
 T = TypeVar("T", Vector, tuple[Vector, ...])
@@ -60,12 +59,6 @@ def first(e: Lanes, value: T) -> T:
 def last(e: Lanes, value: T) -> T:
     """Likewise on its last row."""
     return _rows(e, value, -1)
-
-
-@primitive(vector, Lanes)
-def advanced(e: Lanes, value: Vector, following: Vector) -> Vector:
-    """y[t] = value[t + 1], given the next vector along the series."""
-    return _shift(e, value, -1, following)
 
 
 @primitive(lambda value, *_: value, Lanes)
