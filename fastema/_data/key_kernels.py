@@ -101,7 +101,7 @@ def placer(index: np.dtype) -> Compiled:
     `edges` is zeros, three more than there are keys; key k then takes places `edges[k + 1]` to
     `edges[k + 2]`. `places` receives where each row goes, unless all have keys and are in order.
     """
-    return build(_place, _CODES, _INTEGERS, numba.from_dtype(index)[::1])
+    return build(_place, _CODES, _INTEGERS, numba.from_dtype(index)[::1], _nrt=False)
 
 
 @builder(*itertools.product(_INDICES, WORDS, (False, True)))
@@ -141,4 +141,5 @@ def mover(index: np.dtype, dtype: np.dtype, back: bool) -> Compiled:
         types.Array(element, 3, "A", readonly=not back),
         types.Array(element, 3, "A", readonly=back),
         variant=back,
+        _nrt=False,
     )

@@ -11,7 +11,8 @@ from numba.extending import overload, typeof_impl
 
 from fastema._data.arrays import Array
 from fastema._describe.stages import SCRATCH_MARGIN, Block, Stage, earlier
-from fastema._jit.compile import OPTIONS, inline, jitable, renamed
+from fastema._jit.compile import inline, jitable, renamed
+from fastema._jit.helpers import OPTIONS
 from fastema._jit.memory import as_int
 from fastema._jit.primitives import keep_loops
 from fastema._simd.vectors import ALONG, SINGLE, VectorType

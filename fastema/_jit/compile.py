@@ -17,18 +17,15 @@ from numba.core.base import BaseContext
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
-from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.extending import lower_builtin
 
 from fastema._jit import cache
+from fastema._jit.helpers import OPTIONS, Arguments, Helper, with_all_passes, with_few_passes
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., object])
-
-# Full fastmath would make NaN tests false; "contract" only fuses a multiply with an add.
-OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
 
 Lowering = Callable[[BaseContext, ir.IRBuilder, Signature, list[ir.Value]], ir.Value]
 
@@ -51,68 +48,26 @@ def declare(
         lower_builtin(key, *pattern)(lower)
 
 
-class _HelperLibrary(JITCodeLibrary):
-    """A helper's code, left as it is for its callers.
-
-    Numba would optimise each helper and turn it into machine code, and then do both again for each
-    function that inlines it. That is half of the time that a kernel takes to compile.
-    """
-
-    def _optimize_functions(self, module: object) -> None:
-        pass
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _HelperCompiler(compiler.Compiler):
-    """Numba's, less the passes for closures and array expressions: a tenth of its time."""
-
-    def define_pipelines(self) -> list[PassManager]:
-        (pipeline,) = super().define_pipelines()
-        needless = (
-            "inline_closure_likes",
-            "inline_inlinables",
-            "inline_overloads",
-            "nopython_rewrites",
-        )
-        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in needless]
-        pipeline.finalize()
-        return [pipeline]
-
-
-def _helper(function: F, kind: type[compiler.Compiler], **options: bool) -> F:
-    @functools.cache
-    def compiled(*arguments: types.Type) -> compiler.CompileResult:
-        flags = compiler.Flags()
-        cpu_target.options.parse_as_flags(flags, {"nopython": True, **OPTIONS, **options})
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        contexts = cpu_target.typing_context, cpu_target.target_context
-        library = _HelperLibrary(contexts[1].codegen(), function.__name__)
-        return kind(*contexts, library, arguments, None, flags, {}).compile_extra(function)
+def _helper(function: F, compile_for: Callable[[F, Arguments], Helper]) -> F:
+    compiled = functools.cache(functools.partial(compile_for, function))
 
     def lower(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
     ) -> ir.Value:
-        result = compiled(*signature.args)
-        context.add_linking_libs([result.library])
-        return context.call_internal(builder, result.fndesc, result.signature, args)
+        return compiled(signature.args).call(context, builder, args)
 
-    declare(function, lambda *arguments: compiled(*arguments).signature, lower)
+    declare(function, lambda *arguments: compiled(arguments).signature, lower)
     return function
 
 
 def inline(function: F) -> F:
     """Make `function` callable from kernels, by position and at no cost. It may not allocate."""
-    return _helper(function, _HelperCompiler, forceinline=True, _nrt=False)
+    return _helper(function, with_few_passes)
 
 
 def jitable(function: F) -> F:
     """`inline`, for a function that may make new arrays."""
-    return _helper(function, compiler.Compiler, forceinline=True, _nrt=True)
+    return _helper(function, with_all_passes)
 
 
 def renamed(function: F, name: str) -> F:
@@ -147,6 +102,21 @@ def _compiling() -> Iterator[None]:
             gc.enable()
 
 
+class _Library(JITCodeLibrary):
+    """A kernel's code, which is optimised when it is whole, and not also function by function."""
+
+    def _optimize_functions(self, module: object) -> None:
+        pass
+
+
+class _Compiler(compiler.Compiler):
+    def define_pipelines(self) -> list[PassManager]:
+        state = self.state
+        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
 class Compiled(NamedTuple):
     call: Callable[..., int]  # from Python. It does not check the arguments' types
     address: int  # of a C function, if the option `no_cfunc_wrapper` was False
@@ -166,7 +136,9 @@ def build(
     label = f"{function.__module__} {function.__qualname__} {variant} {arguments} {options}"
     options = {"nogil": True, "no_cfunc_wrapper": True, **options}
     with global_compiler_lock, _compiling():
-        dispatcher = numba.njit(**OPTIONS, **options)(renamed(function, label))
+        dispatcher = numba.njit(**OPTIONS, **options, pipeline_class=_Compiler)(
+            renamed(function, label)
+        )
         if cached:
             dispatcher._cache = cache.Entry(label, dispatcher.targetctx)
         _built.append(dispatcher)
@@ -180,7 +152,7 @@ def c_function(
 ) -> int:
     """`build` a C function of that many integers that leaves the GIL alone. Return its address."""
     arguments = [types.int64] * words
-    options = {"no_cfunc_wrapper": False, "nogil": False, "_nrt": False}
+    options = {"no_cfunc_wrapper": False, "no_cpython_wrapper": True, "nogil": False, "_nrt": False}
     return build(function, *arguments, variant=variant, cached=cached, **options).address
 
 

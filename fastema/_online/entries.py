@@ -72,7 +72,8 @@ INTEGERS, PLAIN, ANY = range(3)  # the keys to `encode`
 
 _AHEAD = 8  # rows
 _NO_CODE = -(2**63)
-_FOUR = types.UniTuple(types.int64, 4)
+_NUMBER = types.int64
+_FOUR = types.UniTuple(_NUMBER, 4)
 
 
 @inline
@@ -242,34 +243,43 @@ def _remove(arrays: int, slots: int, rows: int) -> None:
         keys.remove(read(word(arrays, CODE), Plan)[0], arrays, word(slots, row))
 
 
+def _entry(function: Callable[..., object], *arguments: types.Type) -> Callable[..., int]:
+    return build(function, *arguments, nogil=False, _nrt=False).call
+
+
 class Entries(NamedTuple):
     push: int  # the address of a C function for `builtin`
     extend: Callable[..., object]
     begin: Callable[..., int]
     take: Callable[..., object]
     undo: Callable[..., object]
-    find_late: Callable[..., int]
-    find: Callable[..., int]
-    encode: Callable[..., object]
     enter: Callable[..., object]
     remove: Callable[..., object]
 
 
 @builder()
 def entries() -> Entries:
-    def entry(function: Callable[..., object], *arguments: types.Type) -> Callable[..., int]:
-        return build(function, *arguments, nogil=False, _nrt=False).call
-
-    number = types.int64
     return Entries(
         push=c_function(_push, 3),
-        extend=entry(_extend, number, ADDRESSES, number, OBJECT),
-        begin=entry(_begin, number),
-        take=entry(_take, number, number, ADDRESS, ADDRESSES, number),
-        undo=entry(_undo, number, number),
-        find_late=entry(_find_late, number, ADDRESS, ADDRESS, number, ADDRESS),
-        find=entry(_find, number, ADDRESS, ADDRESS, number),
-        encode=entry(_encode, number, ADDRESS, number, ADDRESS, number),
-        enter=entry(keys.enter, number, number),
-        remove=entry(_remove, number, ADDRESS, number),
+        extend=_entry(_extend, _NUMBER, ADDRESSES, _NUMBER, OBJECT),
+        begin=_entry(_begin, _NUMBER),
+        take=_entry(_take, _NUMBER, _NUMBER, ADDRESS, ADDRESSES, _NUMBER),
+        undo=_entry(_undo, _NUMBER, _NUMBER),
+        enter=_entry(keys.enter, _NUMBER, _NUMBER),
+        remove=_entry(_remove, _NUMBER, ADDRESS, _NUMBER),
     )
+
+
+@builder()
+def late_finder() -> Callable[..., int]:
+    return _entry(_find_late, _NUMBER, ADDRESS, ADDRESS, _NUMBER, ADDRESS)
+
+
+@builder()
+def finder() -> Callable[..., int]:
+    return _entry(_find, _NUMBER, ADDRESS, ADDRESS, _NUMBER)
+
+
+@builder()
+def encoder() -> Callable[..., int]:
+    return _entry(_encode, _NUMBER, ADDRESS, _NUMBER, ADDRESS, _NUMBER)

@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     """The head of the code. The `Place` of each output follows, then each `Step`."""
 
     lanes: int
+    columns: int  # of a ring, or 0
     series: int
     units: int  # records in a slot
     words: int  # in a record
@@ -54,7 +55,6 @@ class Plan(NamedTuple):
     lag: int
     history: int  # the rows before its own that a result reads, whatever their times
     skips_gaps: int  # then the column after the input has its values present
-    columns: int  # of a ring, or 0
     stack: int  # the first of those that a step has as scratch space, or 0
     stack_width: int
     cells: int  # an address

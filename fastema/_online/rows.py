@@ -1,5 +1,6 @@
 """The compiled loop that takes rows into records."""
 
+import itertools
 import math
 
 from numba import types
@@ -234,8 +235,8 @@ def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> Non
         start = stop
 
 
-@builder((1,), (LANES,))
-def taker(lanes: int) -> int:
+@builder(*itertools.product((1, LANES), (False, True)))
+def taker(lanes: int, has_ring: bool) -> int:
     """Compile the C function `take(arrays, batch, rows, only_slot)`.
 
     The turn must have begun, with a log that has room for each record that each row changes. It
@@ -245,7 +246,8 @@ def taker(lanes: int) -> int:
     def take(arrays: int, batch: int, rows: int, only_slot: int) -> int:
         keep_loops()
         plan = read(word(arrays, CODE), Plan)[0]
-        _take(Plan(lanes, *plan[1:]), arrays, batch, rows, only_slot)  # so that it is a constant
+        known = Plan(lanes, plan.columns * has_ring, *plan[2:])  # constants, where they can be
+        _take(known, arrays, batch, rows, only_slot)
         return 1
 
-    return c_function(take, 4, lanes)
+    return c_function(take, 4, (lanes, has_ring))

@@ -53,12 +53,20 @@ class Store:
         self.operator, self.clock, self.keyed = operator, clock, keyed
         self._program = program_for(operator, series, clock)
         self._plan = plan = self._program.plan
-        self._do, self._transfer = entries.entries(), transferrer()
+        self._do = entries.entries()
+        # All that it may need is compiled now, so that no later update waits.
+        if keyed:
+            self._find, self._encode = entries.finder(), entries.encoder()
+        if clock:
+            self._find_late = entries.late_finder()
+        if plan.columns:
+            self._transfer = transferrer()
 
         # The gate's own batch of one row: no slots, then a cell for the tick and for each number.
         self._log, self._cells = self._new_log(1), np.zeros(1 + plan.inputs + plan.outputs)
         self._batch = np.r_[0, self._cells.ctypes.data + WORD * np.arange(len(self._cells))]
-        addresses = taker(plan.lanes), self._log.ctypes.data, self._batch.ctypes.data
+        take = taker(plan.lanes, plan.columns > 0)
+        addresses = take, self._log.ctypes.data, self._batch.ctypes.data
         plain_times = bool(clock and not clock.seconds)
         objects = (None, float, np.float64, int, str)
         gate = entries.Gate(0, *addresses, keyed, plain_times, *map(id, objects))
@@ -107,7 +115,7 @@ class Store:
 
     def late_rows(self, slots: Array, ticks: Array) -> Array:
         late = np.empty(len(slots), np.int64)
-        return late[: self._do.find_late(self._arrays.address, slots, ticks, len(slots), late)]
+        return late[: self._find_late(self._arrays.address, slots, ticks, len(slots), late)]
 
     def take(
         self, inputs: Sequence[Array], slots: Array | None, ticks: Array | None, logs: list[Array]
@@ -133,12 +141,12 @@ class Store:
         keys = np.require(keys, object if keys.dtype == object else np.int64, ["C", "A"])
         slots = self._codes(keys, entries.PLAIN if plain_only else entries.ANY)
         arrays = self._arrays  # kept alive, as comparing keys may run any code
-        return slots, self._do.find(arrays.address, keys, slots, len(keys))
+        return slots, self._find(arrays.address, keys, slots, len(keys))
 
     def _codes(self, keys: Array, kind: int) -> Array:
         codes = np.empty(len(keys), np.int64)
         kind = kind if keys.dtype == object else entries.INTEGERS
-        self._do.encode(self._address, keys, kind, codes, len(keys))
+        self._encode(self._address, keys, kind, codes, len(keys))
         return codes
 
     def add(self, keys: Array, shown: Array | None = None) -> Array:
