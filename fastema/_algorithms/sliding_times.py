@@ -1,20 +1,46 @@
-"""The two-stack algorithm for eight consecutive rows at a time, whose windows end with them.
+"""The two-stack algorithm over a window of time, for eight consecutive rows at once.
 
-Blocks start with a vector. Prefixes and suffixes come from scans, and each lane picks the suffix at
-which its own window starts.
+Their windows mostly share a row. The last block is split there, scans give the suffixes before it
+and the prefixes from it on, and each lane picks the two that make up its own window.
+
+Where they share none, each row that any of them has is merged in turn. All those rows have just
+come into the window or are about to leave it, so that too is O(1) a row.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from fastema._algorithms.aggregates import Aggregate, Extent, Summary
-from fastema._algorithms.spans import AT_ROW, BY_TIME, Period
+from fastema._algorithms.spans import (
+    AT_ROW,
+    BEFORE_TIME,
+    BY_TIME,
+    Edge,
+    Period,
+    farthest_floats,
+)
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
 from fastema._simd.scans import first, last, shifted
-from fastema._simd.vectors import LANES, Vector, any_lane, at_least, ticks_exceed, where, where_each
+from fastema._simd.vectors import (
+    LANES,
+    Mask,
+    Vector,
+    any_lane,
+    at_least,
+    at_most,
+    everywhere,
+    like,
+    ticks_exceed,
+    where,
+    where_each,
+)
 from fastema._simd.views import (
-    filled,
+    View,
     filled_each,
+    gather,
     get,
     load,
     load_each,
@@ -25,28 +51,82 @@ from fastema._simd.views import (
     store,
 )
 
-_first_low = BY_TIME.first
+_first_low, _following, _has_floats = BY_TIME.first, BY_TIME.following, BY_TIME.has_floats
+
+_PREFIXES, _SUFFIXES = 0, 1  # their first vectors in scratch space
+
+_Scan = tuple[int, Summary]  # a row, and the prefixes of the eight before it
+
+
+class _Rows(NamedTuple):
+    """A row for each lane, such as the first of its window."""
+
+    lanes: Vector  # counted from the vector's first row
+    least: int  # bounds on those, counted from row 0
+    most: int
+
+
+class _Reach(NamedTuple):
+    """The largest difference from each lane's time that lies inside its window."""
+
+    whole: np.uint64
+    floats: Vector
 
 
 @inline
-def applies(p: Period, rows: int) -> bool:
-    """For vectors of this many rows."""
-    return rows > 1 and p.end == AT_ROW and p.epsilon == 0
+def _reach(p: Period, edge: Edge, now: Vector, way: float) -> _Reach:
+    return _Reach(edge.farthest, farthest_floats(p, edge, now, way) if _has_floats(p) else now)
 
 
 @inline
-def _lows(p: Period, block: Block, row: int, low: int) -> tuple[Vector, int]:
-    """The first row of each lane's window, counted from `row`; and the last lane's, from 0."""
-    times, lanes = block.times, offsets(block.times)
+def _is_beyond(p: Period, later: Vector, earlier: Vector, reach: _Reach) -> Mask:
+    if _has_floats(p):
+        return later - earlier > reach.floats
+    return ticks_exceed(later, earlier, reach.whole)
+
+
+@inline
+def _first_within(
+    p: Period, times: View, row: int, now: Vector, start: int, reach: _Reach
+) -> _Rows:
+    """The first row from `start` on that is no further back than the reach."""
+    lanes, outside, other = like(now, start - row), everywhere(now), start
+    while True:
+        outside = outside & _is_beyond(p, now, like(now, get(times, other)), reach)
+        if not any_lane(outside):
+            return _Rows(lanes, start, other)
+        lanes, other = where(outside, lanes + 1.0, lanes), other + 1
+
+
+@inline
+def _first_beyond(
+    p: Period, times: View, row: int, now: Vector, start: int, reach: _Reach
+) -> _Rows:
+    """The first row from `start` on that is further ahead than the reach."""
+    lanes, inside, other = like(now, start - row), everywhere(now), start
+    while other < times.end:
+        is_ahead = offsets(times) < other - row
+        inside = inside & ~(is_ahead & _is_beyond(p, like(now, get(times, other)), now, reach))
+        if not any_lane(inside):
+            break
+        lanes, other = where(inside, lanes + 1.0, lanes), other + 1
+    return _Rows(lanes, start, other)
+
+
+@inline
+def _windows(p: Period, block: Block, row: int, low: int, high: int) -> tuple[_Rows, _Rows]:
+    """Where each lane's window starts and ends, given where that of the row before does."""
+    times, places = block.times, offsets(block.times)
     now = load(times, row)
     if row + LANES > block.stop:
-        now = where(lanes < block.stop - row, now, get(times, block.stop - 1))
-    lows, outside = filled(times, low - row), lanes >= 0
-    while True:
-        outside = outside & ticks_exceed(now, get(times, low), p.back.farthest)
-        if not any_lane(outside):
-            return lows, low
-        lows, low = where(outside, lows + 1.0, lows), low + 1
+        now = where(places < block.stop - row, now, get(times, block.stop - 1))
+    lows = _first_within(p, times, row, now, low, _reach(p, p.back, now, -1.0))
+    if p.end == AT_ROW:
+        return lows, _Rows(places + 1.0, row + 1, row + LANES)
+    if p.end == BEFORE_TIME:
+        return lows, _first_within(p, times, row, now, high, _Reach(np.uint64(0), like(now, 0.0)))
+    ahead = _reach(p, p.ahead, now, 1.0)
+    return lows, _first_beyond(p, times, row, now, max(high, row + 1), ahead)
 
 
 def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
@@ -68,46 +148,87 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
             lanes = before(lanes, shifted(lanes, nothing, -2), 2.0)
             lanes = before(lanes, shifted(lanes, nothing, -4), 4.0)
             lanes = before(lanes, suffix, LANES - offsets(block.times))
-            push(block.scratch, k, lanes)
+            push(block.scratch, _SUFFIXES + k, lanes)
             suffix = first(lanes)
 
     @inline
-    def own_rows(block: Block, row: int, lows: Vector, is_cut: bool) -> Summary:
-        """Each lane's rows within the vector. The summary starts seven rows before the lane."""
+    def prefixes_from(block: Block, row: int, split: int, prefix: Summary) -> Summary:
+        """Given the prefix before `row`. They start 7.5 rows early, so that no distance is 0."""
         lanes, nothing = lift(*load_each(block.inputs, row, True)), filled_each(block.times, empty)
-        if is_cut:  # some window starts within the vector
-            single, reach = lanes, offsets(block.times) - lows
-            for back in range(1, LANES):
-                single = shifted(single, nothing, 1)
-                lanes = before(where_each(reach >= back, single, nothing), lanes, 1.0)
-            return lanes
         lanes = merge(shifted(lanes, nothing, 1), lanes, 1.0, 1.0)
         lanes = merge(shifted(lanes, nothing, 2), lanes, 2.0, 1.0)
-        return merge(shifted(lanes, nothing, 4), lanes, 4.0, 1.0)
+        lanes = merge(shifted(lanes, nothing, 4), lanes, 4.0, 1.0)
+        return merge(prefix, lanes, offsets(block.times) + (row - split + 0.5), 1.0)
+
+    @inline
+    def prefixes_to(
+        block: Block, row: int, highs: _Rows, split: int, scan: _Scan
+    ) -> tuple[Summary, _Scan]:
+        """Scan on to the end of the last window. Each lane picks its prefix as that goes by."""
+        (end, prefixes), picked = scan, scan[1]
+        while True:
+            if end >= highs.least:
+                depths = (end - row) - highs.lanes
+                push(block.scratch, _PREFIXES, prefixes)
+                passing = pull_rows(block.scratch, at_most(at_least(depths, 0.0), 7.0), picked)
+                picked = where_each(depths < LANES, passing, picked)
+            if end >= highs.most:
+                return picked, (end, prefixes)
+            end, prefixes = end + LANES, prefixes_from(block, end, split, last(prefixes))
+
+    @inline
+    def row_by_row(block: Block, row: int, lows: _Rows, highs: _Rows) -> tuple[Summary, Vector]:
+        """The summaries of windows that share no row, and the rows back to where they start."""
+        places, ahead = offsets(block.times), highs.most - row - LANES
+        summary = nothing = filled_each(block.times, empty)
+        while any_lane(places + (ahead + 1) < highs.lanes):
+            ahead += 1
+        while any_lane(places + ahead >= lows.lanes):
+            inside = (places + ahead >= lows.lanes) & (places + ahead < highs.lanes)
+            single = lift(*load_each(block.inputs, row + ahead, True))
+            summary, ahead = before(where_each(inside, single, nothing), summary, 1.0), ahead - 1
+        return summary, like(places, -1 - ahead)
+
+    @inline
+    def with_suffixes(block: Block, depths: Vector, prefixes: Summary) -> Summary:
+        """For windows that start this many rows before the split."""
+        stacked = at_least(depths - 1.0, 0.0) + _SUFFIXES * LANES
+        nothing, suffixes = (
+            filled_each(block.times, empty),
+            pull_rows(block.scratch, stacked, prefixes),
+        )
+        return merge(where_each(depths > 0, suffixes, nothing), prefixes, depths - 7.5, 1.0)
 
     def kernel(p: Period, block: Block) -> None:
-        x, (out,), places = block.inputs[0], block.outputs, offsets(block.times)
-        prefix = nothing = filled_each(out, empty)
-        low, split = _first_low(False, p, block.times, block.start), -1
+        x, (out,), times = block.inputs[0], block.outputs, block.times
+        low = _first_low(_has_floats(p), p, times, block.start)
+        low, high = _following(_has_floats(p), p, times, block.start, low, low)
+        split, scan = -1, (-1, filled_each(out, empty))
         for row in range(block.start, block.stop, LANES):
             prefetch(block.inputs, row)
-            prefetch(block.times, row)
-            earliest = low
-            lows, low = _lows(p, block, row, low)
-            if low > split:
-                split, prefix = row, nothing
-                stack_suffixes(block, earliest, split)
+            prefetch(times, row)
+            lows, highs = _windows(p, block, row, low, high)
+            low, high = lows.most, highs.most
+            if low >= highs.least:
+                summary, back = row_by_row(block, row, lows, highs)
+            else:
+                if low > split:
+                    split = highs.least - 1
+                    scan = split, filled_each(out, empty)
+                    stack_suffixes(block, lows.least, split)
+                if p.end == AT_ROW:  # each lane's prefix is in that very lane
+                    prefixes = prefixes_from(block, row, split, last(scan[1]))
+                    scan = row + LANES, prefixes
+                else:
+                    prefixes, scan = prefixes_to(block, row, highs, split, scan)
+                summary = with_suffixes(block, (split - row) - lows.lanes, prefixes)
+                back = offsets(times) - lows.lanes
+            if p.end == AT_ROW:
+                newest = load(x, row)
+            else:
+                newest = gather(x, at_least(highs.lanes + (row - 1), x.first))
+            ulps = highs.lanes - lows.lanes + 16.0
+            extent = Extent(0, 1, back, 1, p.least, ulps, p.query, x, row)
+            store(out, row, finish(summary, newest, extent))
 
-            # The prefix starts 7.5 rows before the split, so that no distance is 0.
-            own = own_rows(block, row, lows, low > row)
-            prefixes = merge(prefix, own, places + (row - split + 0.5), 1.0)
-            depths = (split - row) - lows
-            suffixes = pull_rows(block.scratch, at_least(depths - 1.0, 0.0), nothing)
-            suffixes = where_each(depths > 0, suffixes, nothing)
-            summary = merge(suffixes, prefixes, depths - 7.5, 1.0)
-            back = places - lows
-            extent = Extent(0, 1, back, 1, p.least, back + 17.0, p.query, x, row)
-            store(out, row, finish(summary, load(x, row), extent))
-            prefix = last(prefixes)
-
-    return inline(kernel)
+    return kernel

@@ -9,10 +9,23 @@ import numpy as np
 
 from fastema._describe.parameters import Ticks
 from fastema._jit.compile import inline
+from fastema._simd.vectors import (
+    SINGLE,
+    Vector,
+    VectorType,
+    at_least,
+    at_most,
+    binade,
+    broadcast,
+    first_lane,
+)
 from fastema._simd.views import View, get
 
 # Where a period ends.
 AT_ROW, BEFORE_TIME, AHEAD = range(3)
+
+_SINGLE = VectorType(SINGLE)
+_JUST_UNDER_ONE = 1 - 2.0**-53  # a product with it is the next float down
 
 
 class Query(NamedTuple):
@@ -134,22 +147,27 @@ def _difference(floats: bool, times: View, later: int, earlier: int) -> np.uint6
 
 
 @inline
-def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> np.uint64:
-    """The largest difference from `time`, back (-1) or ahead (1), that lies in its window.
+def farthest_floats(p: Period, edge: Edge, time: Vector, way: float) -> Vector:
+    """The largest difference from a float `time`, back (-1) or ahead (1), that lies in its window.
 
-    Float times that differ from the edge by their own rounding lie on it. Two rounded times are
-    less than an ulp off together. A grid such as `start + k * step` is rounded twice, and near zero
-    it keeps the errors of its start; so it gets more, while that is nothing beside the window.
-    Coarser floats may well be exact, and then differences a whole ulp apart must not be confused.
+    Times that differ from the edge by their own rounding lie on it. Two rounded times are less than
+    an ulp off together. A grid such as `start + k * step` is rounded twice, and near zero it keeps
+    the errors of its start; so it gets more, while that is nothing beside the window. Coarser
+    floats may well be exact, and then differences a whole ulp apart must not be confused.
     """
+    size = at_most(at_least(abs(time), abs(time + way * edge.length)), 1e308)
+    ulp = binade(size) * p.epsilon
+    slack = at_least(0.999 * ulp, at_most(2 * ulp + 2.0**-42 * edge.length, 2.0**-20 * edge.length))
+    if edge.closed:
+        return edge.length + slack
+    return at_least(edge.length - slack, 0.0) * _JUST_UNDER_ONE
+
+
+@inline
+def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> np.uint64:
     if not floats:
         return edge.farthest
-    size = min(max(abs(time), abs(time + way * edge.length)), 1e308)
-    ulp = np.uint64(_bits(size) & np.uint64(0x7FF << 52)).view(np.float64) * p.epsilon
-    slack = max(0.999 * ulp, min(2 * ulp + 2.0**-42 * edge.length, 2.0**-20 * edge.length))
-    if edge.closed:
-        return _bits(edge.length + slack)
-    return max(_bits(max(edge.length - slack, 0.0)), np.uint64(1)) - np.uint64(1)
+    return _bits(first_lane(farthest_floats(p, edge, broadcast(time, _SINGLE), way)))
 
 
 @inline

@@ -129,7 +129,7 @@ class Stage(Generic[S]):
     )  # tells rows outside the data from missing ones
 
     # Its lanes.
-    along: bool = True  # if not, one series has a single lane, or lanes along only if `special`
+    along: bool = True  # if not, one series has a single lane, and so has each in a stream
     across: Callable[..., object] | None = None  # the kernel for lanes across, if that is another
     wish: Callable[[S], Wish] = lambda _: Wish.ANY
 
@@ -176,11 +176,6 @@ class Stage(Generic[S]):
     @property
     def fields(self) -> tuple[str, ...]:
         return getattr(self.state, "_fields", ())
-
-    @property
-    def has_lanes_online(self) -> bool:
-        """Whether a stream can run it with lanes across."""
-        return not self.across and self.wish is not never_across
 
     @functools.cached_property
     def ours(self) -> bool:

@@ -86,7 +86,7 @@ class Which(enum.Enum):
 
 def _kernels(stage: Stage, across: bool) -> dict[Which, Callable[..., object]]:
     kernels = {Which.USUAL: stage.across if across and stage.across else stage.kernel}
-    if stage.special and (stage.along or not across):
+    if stage.special:
         kernels[Which.SPECIAL] = stage.special[1]
     if stage.reduction:
         kernels[Which.REDUCTION] = stage.reduction.kernel
@@ -104,7 +104,7 @@ def address_of(
 
 
 def stage_address(stage: Stage, across: bool, variant: Variant, which: Which) -> int:
-    direction = ACROSS if across else ALONG if stage.along or which is Which.SPECIAL else SINGLE
+    direction = ACROSS if across else ALONG if stage.along else SINGLE
     source = view_type(variant.source, direction, variant.layout)
     target = view_type(variant.target, direction)
     return address_of(stage, (source,) * stage.inputs, (target,) * stage.outputs, which)

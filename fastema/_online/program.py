@@ -68,7 +68,7 @@ def _run(operator: Operator, series: int, lanes: int) -> engine.Program | None:
 
 def program_for(operator: Operator, series: int, clock: Clock | None) -> Program:
     stages = [node.stage for node in operator.nodes]
-    across = all(stage.has_lanes_online for stage in stages) and not operator.skips_gaps
+    across = all(stage.along for stage in stages) and not operator.skips_gaps
     lanes = LANES if across and series > 1 else 1
     places = _Places(operator, clock is not None)
     last = layout.LONG_HEAD if places.has_ring else layout.SHORT_HEAD

@@ -83,7 +83,7 @@ def _all_steps() -> Iterator[int]:
     for stage in STAGES:
         if stage not in (GATHER, SCATTER):
             yield step_address(stage, False)
-            if stage.has_lanes_online:
+            if stage.along:
                 yield step_address(stage, True)
 
 

@@ -16,7 +16,7 @@ RIGHT, LEFT, BOTH, NEITHER = range(4)
 Length = Annotated[int, Whole(sweeps=ANY_SWEEP), OrDuration]
 Closed = Annotated[int, Choice(("right", "left", "both", "neither"))]
 
-_TIMED_COST = 8  # of finding a row's window by its time, and of having a single lane
+_TIMED_COST = 8  # of finding a row's window by its time
 
 
 @inline
@@ -56,17 +56,19 @@ def over_rows(name: str, complete: Aggregate, present: Aggregate, **needs: objec
 
 def timed_stage(name: str, kernel: Callable[..., None], **needs: object) -> Stage:
     """A stage over a `Period`."""
-    usual = {"cost": lambda p: _TIMED_COST, "reach": spans.subject_reach, "along": False}
+    usual = {"cost": lambda p: _TIMED_COST, "reach": spans.subject_reach}
     return stage(f"timed_{name}", settings=Period, duration=spans.duration, **usual | needs)(kernel)
 
 
 def over_time(name: str, present: Aggregate, inputs: int = 1) -> Stage:
     """The stage that slides a statistic over a `Period`."""
-    kernel = two_stacks.over_block(present, BY_TIME)
-    online = inline(two_stacks.online(present, BY_TIME))
-    needs = {"online": online, "inputs": inputs, "scratch": len(present.empty)}
     return timed_stage(
-        name, kernel, special=(sliding_times.applies, sliding_times.sliding_times(present)), **needs
+        name,
+        sliding_times.sliding_times(present),
+        across=inline(two_stacks.over_block(present, BY_TIME)),
+        online=inline(two_stacks.online(present, BY_TIME)),
+        inputs=inputs,
+        scratch=len(present.empty),
     )
 
 

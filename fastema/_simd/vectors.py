@@ -271,6 +271,18 @@ def split_power(e: Lanes, value: Vector) -> tuple[Vector, Vector]:
 
 
 @primitive(vector, Lanes)
+def binade(e: Lanes, value: Vector) -> Vector:
+    """The greatest power of two that is at most a positive value; 0 for a denormal."""
+    exponent = e.ir.and_(e.ir.bitcast(value, e.integers), e.integers(0x7FF << 52))
+    return e.ir.bitcast(exponent, e.floats)
+
+
+@primitive(types.float64, Lanes)
+def first_lane(e: Lanes, value: Vector) -> float:
+    return e.ir.extract_element(value, I32(0))
+
+
+@primitive(vector, Lanes)
 def tick_difference(e: Lanes, later: Vector, earlier: Vector) -> Vector:
     """`later - earlier`, for lanes whose bits are integers. It is exact until it is rounded."""
     ticks = (e.ir.bitcast(value, e.integers) for value in (later, earlier))
@@ -278,9 +290,9 @@ def tick_difference(e: Lanes, later: Vector, earlier: Vector) -> Vector:
 
 
 @primitive(mask, Lanes)
-def ticks_exceed(e: Lanes, later: Vector, earlier: float, most: np.uint64) -> Mask:
+def ticks_exceed(e: Lanes, later: Vector, earlier: Vector, most: np.uint64) -> Mask:
     """Whether `later - earlier > most`, for floats whose bits are integers."""
-    ticks = (e.ir.bitcast(value, e.integers) for value in (later, e.spread(earlier)))
+    ticks = (e.ir.bitcast(value, e.integers) for value in (later, earlier))
     return e.ir.icmp_unsigned(">", e.ir.sub(*ticks), e.spread(most))
 
 

@@ -255,6 +255,12 @@ def _gather(e: Lanes, scratch: ir.Value, places: ir.Value, offset: int) -> ir.Va
 
 
 @primitive(vector, Lanes)
+def gather(e: Lanes, view: View, rows: Vector) -> Vector:
+    """The value on each lane's own row, which lies inside a float64 view of one series."""
+    return _gather(e, e.ir.extract_value(view, FIELDS.index("origin")), e.whole(rows), 0)
+
+
+@primitive(vector, Lanes)
 def pull_lanes(e: Lanes, scratch: int, indices: Vector) -> Vector:
     """`pull` for single vectors, where each lane has its own index."""
     starts = e.ir.mul(e.whole(indices), e.integers(e.lanes))

@@ -266,17 +266,27 @@ def test_bad_arguments(call, complaint):
 
 
 @pytest.mark.parametrize("window", [1, 7, 60, 900])
+@pytest.mark.parametrize("options", [{}, {"closed": "left"}, {"center": True, "closed": "both"}])
 @pytest.mark.parametrize("method", ["mean", "count", "var", "corr", "min", "argmax"])
-def test_whole_times_in_lanes_agree_with_float_times(method, window):
-    """Float times take a row at a time. Bursts and pauses make neighbours' windows unlike."""
+def test_eight_rows_at_a_time_agree_with_one(method, options, window):
+    """A matrix takes a row at a time. Bursts and pauses make neighbours' windows unlike."""
     rng, rows = np.random.default_rng(window), 70_001
-    times = (rng.choice([0, 1, 3, 2000], rows, p=[0.3, 0.4, 0.299, 0.001])).cumsum() - 10**5
+    steps = rng.choice([0, 1, 3, 2000], rows, p=[0.3, 0.4, 0.299, 0.001])
+    steps[20_000:23_000] = 0
+    times = steps.cumsum() - 10**5
     x = 1e9 + prices(rows, missing=0.03).round(1)
     x[rng.integers(rows, size=20)] = 1e15
     x[5000:7000] = 0.1
     own = [prices(rows, seed=1)] * (method == "corr")
-    got, expected = (
-        getattr(fe.rolling(x, window, times=t), method)(*own) for t in (times, times * 1.0)
-    )
+
+    def result(x, window, times):
+        return getattr(fe.rolling(x, window, times=times, **options), method)(*own)
+
+    expected = result(np.column_stack([x] * 3), window, times)[:, 1]
     tolerance = {"mean": 1e-13, "var": 1e-10, "corr": 1e-10}.get(method, 0)
-    np.testing.assert_allclose(got, expected, tolerance, tolerance * (method == "corr"))
+    for got in result(x, window, times), result(x, window / 10, times / 10):
+        np.testing.assert_allclose(got, expected, tolerance, tolerance * (method == "corr"))
+        if method == "mean":  # a flat window is exact, also where its row is not in it
+            flat = abs(expected - 0.1) < 1e-9
+            assert flat.any()
+            np.testing.assert_array_equal(got[flat], expected[flat])
