@@ -306,7 +306,7 @@ def _step_over_gaps(
         values, live = load(x, row), (offsets(x) < min(rows, stop - row)) | (height(x) == 1)
         if (
             started
-            and rows == height(x)
+            and rows > 1  # with lanes across, the test costs more than it saves
             and row + rows <= stop
             and _is_plain(p, state, values, used(x))
         ):

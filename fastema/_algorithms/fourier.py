@@ -8,9 +8,9 @@ import numpy as np
 from fastema import _threads
 from fastema._algorithms.convolution import Taps
 from fastema._data.arrays import Array
+from fastema._engine import tuning
 
-_TAPS = 400  # from here on the FFT is faster than the direct sum
-_ROWS = 2**13  # if the series is at least this long
+_ROWS = 2**13  # the FFT is faster than the direct sum only if the series is this long
 _PRODUCTS = 2**24  # and the direct sum takes this many
 _TASK = 2**17  # the most rows in a task
 _BRIDGED = 64  # rows between two that need the direct sum, which then get it too
@@ -21,7 +21,7 @@ Filter = Callable[[Array], Array]  # from a series to the result of each whole w
 def pays(p: Taps, rows: int) -> bool:
     taps = len(p.weights)
     much_work = p.check_nan or taps * rows >= _PRODUCTS  # over gaps the direct sum is far slower
-    return taps >= _TAPS and rows >= max(taps, _ROWS) and much_work
+    return taps >= tuning.DIRECT_TAPS and rows >= max(taps, _ROWS) and much_work
 
 
 def convolve(p: Taps, x: Array, out: Array, direct: Filter, mean: Filter) -> None:

@@ -7,6 +7,7 @@ import operator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numba import types
 
 from fastema._jit.compile import Compiled, build, builder
 from fastema._jit.memory import ADDRESS, as_int
@@ -19,6 +20,9 @@ FLOAT64: np.dtype = np.dtype(np.float64)
 _WHOLE = int, np.integer
 
 PLACED = 2**15  # values, from which it pays to choose where a result lies
+
+_PAGE, _HUGE_PAGE = 2**12, 2**21  # bytes
+_ALWAYS_FRESH = 2**25  # bytes, from which malloc never uses memory again
 
 
 def is_missing(value: object) -> bool:
@@ -110,14 +114,14 @@ def check_out(out: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise ValueError("out must be writable, got a read-only array")
 
 
-def _bytes_to_skip(space: int, source: int) -> int:
-    return ((as_int(source) & -64) - 1024 - as_int(space)) % 4096
+def _bytes_to_skip(space: int, source: int, page: int) -> int:
+    return (((as_int(source) & -64) - 1024) % _PAGE - as_int(space)) % page
 
 
 @builder()
 def _placer() -> Compiled:
     """Compiled, since NumPy takes a microsecond to tell an array's address."""
-    return build(_bytes_to_skip, ADDRESS, ADDRESS, nogil=False, _nrt=False)
+    return build(_bytes_to_skip, ADDRESS, ADDRESS, types.int64, nogil=False, _nrt=False)
 
 
 def allocate(size: int, dtype: np.dtype, source: Array) -> Array:
@@ -126,11 +130,15 @@ def allocate(size: int, dtype: np.dtype, source: Array) -> Array:
     A CPU stalls a load whose address matches a pending store's in its low 12 bits. Arrays that are
     allocated one after the other tend to do just that, which can double a kernel's time. So a
     large result starts a little before its source, counted in those bits, and on a cache line.
+
+    Fresh memory is quickest to get in huge pages, so the largest results lie wholly in those.
     """
     if size < PLACED:
         return np.empty(size, dtype)
-    space = np.empty(size + 4096 // dtype.itemsize, dtype)
-    first = _placer().call(space, source) // dtype.itemsize
+    is_fresh = size * dtype.itemsize >= _ALWAYS_FRESH
+    page, spare = (_HUGE_PAGE, 2 * _HUGE_PAGE) if is_fresh else (_PAGE, _PAGE)
+    space = np.empty(size + spare // dtype.itemsize, dtype)
+    first = _placer().call(space, source, page) // dtype.itemsize
     return space[first : first + size]
 
 

@@ -76,6 +76,7 @@ class Wish(enum.IntEnum):
     """Where a stage wants its lanes. Among several stages, the greatest wish counts."""
 
     ANY = enum.auto()
+    ACROSS_ON_SOME_GAPS = enum.auto()  # as the next, unless nearly all values are missing
     ACROSS_ON_GAPS = enum.auto()  # missing values slow it much less with lanes across
     ACROSS_WITHOUT_GAPS = enum.auto()  # a long series is a little quicker so, but along skips gaps
     ACROSS_IF_LONG = enum.auto()  # it is quicker so either way

@@ -84,10 +84,10 @@ def _stand_by(board: int) -> int:
 def _lead(
     board: int, helpers: int, first: int, stop: int, arguments: int, rows: int, out_rows: int
 ) -> None:
-    counter = allocate(2 * WORD)
+    counter = allocate(3 * WORD)
     if not counter:
         raise MemoryError
-    write(counter, (first, stop))
+    write(counter, (first, stop, first))
     posts = helpers > 0 and atomic_add(board + _LEADERS * WORD, 1) == 0
     if posts:
         set_word(board, _LEADERS_CORE, _core(board))

@@ -146,6 +146,19 @@ def _run_task(
             _copy(state, boundary, plan.fields, columns)
 
 
+@inline
+def _claim_apart(counter: int) -> int:
+    """`claim`, from both ends in turn. The counter's third word is the first task.
+
+    Threads that write to one fresh huge page together each have the system clear one.
+    """
+    turn, first, end = claim(counter), word(counter, 2), word(counter, 1)
+    if turn < 0:
+        return turn
+    done, is_odd = divmod(turn - first, 2)
+    return end - 1 - done if is_odd else first + done
+
+
 def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> int:
     keep_loops()
     plan, steps = read(word(arguments, CODE), Plan)
@@ -155,10 +168,10 @@ def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> int:
         raise MemoryError
     space = workspace(plan, rows, memory)
     shared = as_int(counter) != 0
-    task = claim(counter) if shared else 0
+    task = _claim_apart(counter) if shared else 0
     while task >= 0:
         _run_task(plan, steps, as_int(arguments), space, task, rows, out_rows)
-        task = claim(counter) if shared else -1
+        task = _claim_apart(counter) if shared else -1
     free(memory)
     return 1
 

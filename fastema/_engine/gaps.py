@@ -17,6 +17,13 @@ class Gaps(enum.Enum):
     FEW = enum.auto()
     LONG = enum.auto()  # but few, as where a series starts late
     MANY = enum.auto()
+    MOSTLY = enum.auto()
+
+
+_REASONS = {  # for lanes across
+    Wish.ACROSS_ON_SOME_GAPS: [Gaps.MANY],
+    Wish.ACROSS_ON_GAPS: [Gaps.MANY, Gaps.MOSTLY],
+}
 
 
 def _count(x: int, is_double: bool, offsets: int, places: int) -> tuple[int, int]:
@@ -59,7 +66,9 @@ class Probe:
 
     def gaps(self, x: Array) -> Gaps:
         count, runs = self.missing(x)
-        if runs >= tuning.LEAST_GAPS or count > tuning.MOSTLY_GAPS * len(self._offsets):
+        if count > tuning.MOSTLY_GAPS * len(self._offsets):
+            return Gaps.MOSTLY
+        if runs >= tuning.LEAST_GAPS:
             return Gaps.MANY
         return Gaps.LONG if count > 2 * runs + 1 else Gaps.FEW
 
@@ -70,12 +79,14 @@ def alternatives(problem: Problem, cuts: Cuts, may_fold: bool) -> dict[Gaps, Pro
         return {}
     along = problem._replace(wish=Wish.ANY, folded=False)
     if problem.wish is Wish.ACROSS_WITHOUT_GAPS and (cuts.stacked or problem.folded):
-        return {Gaps.MANY: along}
+        return {Gaps.MANY: along, Gaps.MOSTLY: along}
     if problem.wish is Wish.ACROSS_IF_LONG and problem.folded and problem.forgets:
         # One piece in the gap would keep all eight off their steady steps.
         return {Gaps.LONG: along}
-    if problem.wish is not Wish.ACROSS_ON_GAPS or cuts.across:
+    if problem.wish not in _REASONS or cuts.across:
         return {}
     if plan.should_stack(stacked := problem._replace(wish=Wish.ACROSS)):
-        return {Gaps.MANY: stacked}
-    return {Gaps.MANY: problem._replace(folded=True)} if may_fold else {}
+        return dict.fromkeys(_REASONS[problem.wish], stacked)
+    if may_fold and problem.rows * problem.cost >= tuning.FOLDED_WORK_ON_GAPS:
+        return dict.fromkeys(_REASONS[problem.wish], problem._replace(folded=True))
+    return {}

@@ -23,6 +23,7 @@ from fastema._algorithms.spans import BY_ROWS, BY_TIME, Expanding, Period, Query
 from fastema._describe.dispatch import by_type
 from fastema._describe.eager import as_compiled
 from fastema._describe.stages import Signal, Wish, never_across, pointwise, stage
+from fastema._engine import tuning
 from fastema._jit.compile import inline, jitable
 from fastema._operators import windows
 from fastema._operators.exponential import FORGOTTEN, Start, decay_of, smooth, weighted_mean
@@ -33,10 +34,6 @@ from fastema._simd.vectors import LANES, Vector, like, where
 Span = Window | Period | Expanding | Decay
 Choices = dict[type, Callable[..., Signal]]  # by the class of a span
 S = TypeVar("S", bound=Span)
-
-_FOLDED_WINDOW = 1000  # rows, beyond which eight windows outgrow the cache ("corr")
-_SORTED_IN_LANES = 400  # rows of a window, beyond which a sorted list is quicker ("median")
-_COUNTED_RANK = 400  # likewise ("rank")
 
 
 def asking(span: S, query: Query) -> S:
@@ -66,7 +63,7 @@ def _everywhere(
 
     def wish(p: Window) -> Wish:
         """Lanes along a series take three more merges, which tells if those are costly."""
-        if cost == 1 or spans.length(p) > _FOLDED_WINDOW:
+        if cost == 1 or spans.length(p) > tuning.FOLDED_WINDOW:
             return Wish.ANY
         if not sliding_rows.is_short(p, LANES):
             return Wish.ACROSS_IF_LONG if p.least < spans.length(p) else Wish.ACROSS_WITHOUT_GAPS
@@ -170,7 +167,7 @@ _SORTED_LIST_COST = 64
 
 
 def _in_lanes(p: Window) -> bool:
-    return p.query.kind == order_statistics.QUANTILE and spans.length(p) <= _SORTED_IN_LANES
+    return p.query.kind == order_statistics.QUANTILE and spans.length(p) <= tuning.SORTED_IN_LANES
 
 
 _sorted_rows = stage(
@@ -203,7 +200,7 @@ _counted_rank = stage(
 
 @jitable
 def _over_rows(span: Window, x: Signal) -> Signal:
-    if span.query.kind == order_statistics.RANK and spans.length(span) <= _COUNTED_RANK:
+    if span.query.kind == order_statistics.RANK and spans.length(span) <= tuning.COUNTED_RANK:
         return _counted_rank(span, x)
     return _sorted_rows(span, x)
 

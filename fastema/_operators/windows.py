@@ -68,7 +68,8 @@ def sma(
 
 @inline
 def _merge_moments(older: Summary, newer: Summary, distance: Operand, rows: Operand) -> Summary:
-    return older[0] + newer[0], (older[1] + newer[1]) + distance * newer[0]
+    """The older side comes last, as it has to wait for a shuffle."""
+    return older[0] + newer[0], older[1] + (newer[1] + distance * newer[0])
 
 
 @inline

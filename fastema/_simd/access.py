@@ -10,6 +10,7 @@ from numba.core import cgutils
 from numba.core.datamodel import DataModelManager
 from numba.extending import make_attribute_wrapper, models, register_model
 
+from fastema._jit.cpu import HAS_WIDE_REGISTERS
 from fastema._jit.primitives import I32, I64
 from fastema._simd.vectors import ACROSS, LANES, Direction, Lanes
 
@@ -158,7 +159,7 @@ class Access:
 
     def _is_full(self) -> ir.Value:
         """Whether to do without a mask. Masks cost nothing with AVX-512, and much without it."""
-        if self.e.has_wide_registers:
+        if HAS_WIDE_REGISTERS:
             return cgutils.false_bit
         return self.e.ir.icmp_signed("==", self.view.width, I64(LANES))
 

@@ -22,6 +22,7 @@ from numba.core.typing.templates import Signature
 from numba.extending import models, register_model
 
 from fastema._jit.compile import declare, inline
+from fastema._jit.cpu import HAS_WIDE_REGISTERS
 from fastema._jit.primitives import I32, I64, Emitter, lowering, primitive
 
 LANES = 8
@@ -137,14 +138,9 @@ class Lanes(Emitter):
         numbers = ir.VectorType(I32, self.lanes)(list(lanes))
         return self.ir.shuffle_vector(value, value if other is None else other, numbers)
 
-    @property
-    def has_wide_registers(self) -> bool:
-        """Whether one register holds eight lanes, and masks have registers of their own."""
-        return "+avx512f" in self.context.codegen().magic_tuple()[2]
-
     def registers(self, value: ir.Value) -> list[ir.Value]:
         """A vector's halves, unless it fits one register. LLVM is slow to join their masks."""
-        if self.lanes == 1 or self.has_wide_registers:
+        if self.lanes == 1 or HAS_WIDE_REGISTERS:
             return [value]
         half = ir.VectorType(I32, LANES // 2)
         halves = half([0, 1, 2, 3]), half([4, 5, 6, 7])
