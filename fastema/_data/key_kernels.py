@@ -10,7 +10,7 @@ from fastema._data.arrays import Array
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, claim
 
-_INTEGERS = types.int64[::1]
+_INTEGERS, _COUNTS = types.int64[::1], types.int64[:, ::1]
 _CODES = types.Array(types.int64, 1, "C", readonly=True)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 WORDS = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
@@ -76,32 +76,64 @@ def numberer(word: np.dtype) -> Compiled:
     return build(_number, words, _INTEGERS, _INTEGERS)
 
 
-def _place(codes: Array, edges: Array, places: Array) -> bool:
-    moves, last = False, 0
-    for code in codes:
-        edges[np.uint64(code + 3)] += 1
-        moves, last = moves | (code < last), code
-    for k in range(1, len(edges)):
-        edges[k] += edges[k - 1]
-    if not moves:
-        for k in range(len(edges) - 1):
-            edges[k] = edges[k + 1]
-        return False
-    for row in range(len(codes)):
-        edge = np.uint64(codes[row] + 2)
-        places[row] = edges[edge]
-        edges[edge] += 1
-    return True
+def _tally(counter: int, codes: Array, counts: Array, rows: int) -> None:
+    piece = claim(counter)
+    while piece >= 0:
+        own, last, descends = counts[piece], codes[max(piece * rows - 1, 0)], False
+        for code in codes[piece * rows : (piece + 1) * rows]:
+            own[np.uint64(code + 2)] += 1
+            descends, last = descends | (code < last), code
+        own[0], piece = descends, claim(counter)
+
+
+@builder()
+def tallier() -> Compiled:
+    """Compile `tally(counter, codes, counts, rows)`, the first pass of a counting sort.
+
+    A task is a piece of that many rows. Its row of `counts`, which is zeros, receives whether any
+    code is below the one before, and then how often each code from -1 up occurs.
+    """
+    return build(_tally, ADDRESS, _CODES, _COUNTS, types.int64, _nrt=False)
+
+
+def _accumulate(counts: Array, bounds: Array) -> bool:
+    total = 0
+    for code in range(len(bounds)):
+        for piece in range(len(counts)):
+            counts[piece, code + 1], total = total, total + counts[piece, code + 1]
+        bounds[code] = total
+    moves = bounds[0] > 0
+    for piece in range(len(counts)):
+        moves |= counts[piece, 0] > 0
+    return moves
+
+
+@builder()
+def accumulator() -> Compiled:
+    """Compile `accumulate(counts, bounds)`, which turns each count into where its first row goes.
+
+    `bounds` receives where each key starts, and the end. It returns whether any row has to move or
+    has no key.
+    """
+    return build(_accumulate, _COUNTS, _INTEGERS, nogil=False, _nrt=False)
+
+
+def _place(counter: int, codes: Array, starts: Array, rows: int, places: Array) -> None:
+    piece = claim(counter)
+    while piece >= 0:
+        own, chosen, targets = starts[piece], codes[piece * rows :], places[piece * rows :]
+        for row in range(min(rows, len(chosen))):
+            code = np.uint64(chosen[row] + 2)
+            targets[row] = own[code]
+            own[code] += 1
+        piece = claim(counter)
 
 
 @builder(*((index,) for index in _INDICES))
 def placer(index: np.dtype) -> Compiled:
-    """Compile `place(codes, edges, places) -> moves`, a stable counting sort of codes from -1 up.
-
-    `edges` is zeros, three more than there are keys; key k then takes places `edges[k + 1]` to
-    `edges[k + 2]`. `places` receives where each row goes, unless all have keys and are in order.
-    """
-    return build(_place, _CODES, _INTEGERS, numba.from_dtype(index)[::1], _nrt=False)
+    """Compile the last pass, `place(counter, codes, starts, rows, places)`."""
+    places = numba.from_dtype(index)[::1]
+    return build(_place, ADDRESS, _CODES, _COUNTS, types.int64, places, _nrt=False)
 
 
 @builder(*itertools.product(_INDICES, WORDS, (False, True)))

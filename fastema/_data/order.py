@@ -6,11 +6,16 @@ import numpy as np
 
 from fastema import _threads
 from fastema._data.arrays import Array, allocate
-from fastema._data.key_kernels import MOVED, mover, placer
+from fastema._data.key_kernels import MOVED, WORDS, accumulator, mover, placer, tallier
 from fastema._data.keys import Keys
 from fastema._data.times import Times
+from fastema._jit.compile import Compiled
 
 _THREADED = 2**17  # values to move, below which waking a thread costs more than it gains
+_SORTED = 2**16  # rows in a task of the counting sort
+_ROWS_PER_KEY = 4  # the least there, so that adding up the tasks' counts costs little
+_SPARE_COUNTS = 2 + 16  # besides those of keys. The last keep tasks out of each other's cache lines
+_BITS = {word.itemsize: word for word in WORDS}
 
 
 class Order(NamedTuple):
@@ -53,15 +58,17 @@ class Order(NamedTuple):
             _move(self.places, out, arranged, back=True)
 
 
-def _move(places: Array, rows: Array, arranged: Array, back: bool) -> None:
-    bits = np.dtype(f"u{rows.itemsize}")  # one kernel serves all dtypes of a size
-    move = mover(places.dtype, bits, back).call
-    tasks = len(rows) * -(-len(places) // MOVED)
-    arguments = places, rows.view(bits), arranged.view(bits)
-    if rows.size < _THREADED:
-        move(np.array([0, tasks]), *arguments)
+def _run(kernel: Compiled, tasks: int, values: int, *arguments: object) -> None:
+    if values < _THREADED:
+        kernel.call(np.array([0, tasks]), *arguments)
     else:
-        _threads.share(move, tasks, *arguments)
+        _threads.share(kernel.call, tasks, *arguments)
+
+
+def _move(places: Array, rows: Array, arranged: Array, back: bool) -> None:
+    bits = _BITS[rows.itemsize]  # one kernel serves all dtypes of a size
+    tasks, arrays = len(rows) * -(-len(places) // MOVED), (rows.view(bits), arranged.view(bits))
+    _run(mover(places.dtype, bits, back), tasks, rows.size, places, *arrays)
 
 
 def _places(rows: int) -> Array:
@@ -69,9 +76,19 @@ def _places(rows: int) -> Array:
 
 
 def _by_key(codes: Array, keys: int) -> Order:
-    edges, places = np.zeros(keys + 3, np.int64), _places(len(codes))
-    moves = placer(places.dtype).call(np.require(codes, np.int64, ["C", "A"]), edges, places)
-    return Order(places if moves else None, edges[1:-1])
+    """A stable counting sort, in which each piece of the rows has counts of its own."""
+    codes, rows = np.require(codes, np.int64, ["C", "A"]), max(_SORTED, _ROWS_PER_KEY * keys)
+    pieces = -(-len(codes) // rows)
+    counts, bounds = (
+        np.zeros((pieces, keys + _SPARE_COUNTS), np.int64),
+        np.empty(keys + 1, np.int64),
+    )
+    _run(tallier(), pieces, len(codes), codes, counts, rows)
+    if not accumulator().call(counts, bounds):
+        return Order(None, bounds)
+    places = _places(len(codes))
+    _run(placer(places.dtype), pieces, len(codes), codes, counts, rows, places)
+    return Order(places, bounds)
 
 
 def check_length(name: str, entries: int, rows: int) -> None:

@@ -92,8 +92,10 @@ class Job:
         """
         if self._if_gaps and (gaps := self._sample.gaps(arrays[0])) in self._if_gaps:
             return self._job_for(gaps).run(arrays, bounds, ticks, state)
-        if not self._is_cut and bounds[0] is ticks is state is None:
-            self._drive(self._tasks, self.context + arrays)
+        if not self._is_cut and state is None:
+            plain = bounds[0] is ticks is None
+            context = self.context if plain else Context(*self.context[:2], *bounds, None, ticks)
+            self._drive(self._tasks, context + arrays)
             return None
 
         boundaries = np.empty((self._pieces + self._cuts.fold, 2, self._size))

@@ -9,16 +9,16 @@ from fastema._algorithms.convolution import taps_of
 from fastema._describe.basic import hold
 from fastema._describe.definitions import operator
 from fastema._describe.parameters import Real, Rows, Share, Switch
-from fastema._describe.stages import Block, Signal, earlier, pointwise, stage
+from fastema._describe.stages import Block, Signal, earlier, pointwise, stepwise
 from fastema._jit.compile import inline, jitable
-from fastema._operators.exponential import Start, decay_of, smooth
+from fastema._operators.exponential import FORGOTTEN, Start, decay_of, smooth
 from fastema._operators.sliding import complete
 from fastema._operators.smoothing import rates
 from fastema._operators.weighted import convolve
 from fastema._operators.windows import linear_mean, mean_over_rows
 from fastema._simd.scans import affine_scan
 from fastema._simd.vectors import Vector, at_most, is_finite, round_to, where
-from fastema._simd.views import height, load, offsets, prefetch, store
+from fastema._simd.views import load_each, offsets, store_each
 
 
 @jitable
@@ -122,6 +122,7 @@ class Adaptive(NamedTuple):
     window: int
     fast: float  # alpha's square root on a straight path
     slow: float  # and on one that leads nowhere
+    ulps: int  # more than rounding can add up to on flat data
 
 
 class Level(NamedTuple):
@@ -133,27 +134,24 @@ def _distance(a: Vector, b: Vector) -> Vector:
     return abs(a - b)
 
 
-@stage(
+@stepwise(
     "adaptive_ema",
     inputs=3,
     initial=inline(lambda p: (0.0,)),
-    forgets=lambda p: 44 / max(min(p.fast, p.slow) ** 2, 1e-30),
+    forgets=lambda p: FORGOTTEN / max(min(p.fast, p.slow) ** 2, 1e-30),
 )
-def _adapt(p: Adaptive, state: Level, block: Block) -> Level:
+def _adapt(p: Adaptive, state: Level, block: Block, row: int, checked: bool) -> Level:
     """An EMA of the first input, given that a window earlier and the mean move in between."""
-    (x, start, moves), (out,), mean = block.inputs, block.outputs, state.mean
-    ulps = int(min(16 + 4 / p.fast**2, 4000))  # more than rounding can add up to on flat data
-    for row in range(block.start, block.stop, height(x)):
-        values, path = load(x, row), load(moves, row) * p.window
-        efficiency = at_most(abs(values - load(start, row)) / path, 1.0)  # 1 where flat: 0 / 0
-        root = p.slow + efficiency * (p.fast - p.slow)
-        alpha = where(is_finite(path), root * root, 1.0)  # until there is a path, follow the values
-        alpha = where(offsets(x) < block.stop - row, alpha, 0.0)
-        results, mean = affine_scan(
-            1.0 - alpha, where(is_finite(values), alpha * values, 0.0), mean
-        )
-        prefetch(out, row)
-        store(out, row, where(is_finite(path), round_to(results, values, ulps), math.nan))
+    x, start, move = load_each(block.inputs, row, checked)
+    path = move * p.window
+    efficiency = at_most(abs(x - start) / path, 1.0)  # 1 where flat: 0 / 0
+    root = p.slow + efficiency * (p.fast - p.slow)
+    alpha = where(is_finite(path), root * root, 1.0)  # until there is a path, follow the values
+    if checked:
+        alpha = where(offsets(block.inputs[0]) < block.stop - row, alpha, 0.0)
+    means, mean = affine_scan(1.0 - alpha, where(is_finite(x), alpha * x, 0.0), state.mean)
+    results = where(is_finite(path), round_to(means, x, p.ulps), math.nan)
+    store_each(block.outputs, row, (results,), checked)
     return Level(mean)
 
 
@@ -165,4 +163,7 @@ def kama(x: Signal, window: Rows, fast: Span, slow: Span) -> Signal:
     if window == 1:  # as in TA-Lib, where a window of one row smooths nothing
         return wilder(x, 1)
     moves = mean_over_rows(complete(window), _distance(x, earlier(x, 1)))
-    return _adapt(Adaptive(window, 2 / (1 + fast), 2 / (1 + slow)), x, earlier(x, window), moves)
+    ulps = int(min(16 + (1.0 + fast) * (1.0 + fast), 4000))
+    return _adapt(
+        Adaptive(window, 2 / (1 + fast), 2 / (1 + slow), ulps), x, earlier(x, window), moves
+    )
