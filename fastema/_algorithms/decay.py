@@ -40,10 +40,16 @@ class TimedDecay(Decay):
 
 
 @inline
-def settled_weight(p: Decay) -> tuple[float, float]:
-    """The level at which the weight settles on complete data, and how nearly rounding lets it."""
+def flushed(value: Vector) -> Vector:
+    """Zero in place of a denormal, on which many CPUs are slow and a decay can get stuck."""
+    return where(abs(value) < SMALLEST_NORMAL, 0.0, value)
+
+
+@inline
+def is_settled(p: Decay, weight: Vector) -> Mask:
+    """Whether the weight is at its limit on complete data, as nearly as rounding lets it be."""
     level = 1.0 / max(p.alpha, 1e-300) if p.adjust else 1.0
-    return level, level * min(1e-15 * level, 1e-9)
+    return abs(weight - level) <= level * min(1e-15 * level, 1e-9)
 
 
 @inline

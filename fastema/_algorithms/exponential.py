@@ -9,8 +9,9 @@ from fastema._algorithms.decay import (
     Decay,
     elapsed,
     fade,
+    flushed,
     halflives_to,
-    settled_weight,
+    is_settled,
     shares,
     since_last_value,
 )
@@ -125,14 +126,8 @@ def _step(
 
 
 @inline
-def _flushed(state: State) -> State:
-    return State(where(abs(state.mean) < SMALLEST_NORMAL, 0.0, state.mean), *state[1:])
-
-
-@inline
-def _is_settled(p: Decay, weight: Vector) -> Mask:
-    level, slack = settled_weight(p)
-    return abs(weight - level) <= slack
+def _with_mean(state: State, mean: Vector) -> State:
+    return State(mean, *state[1:])
 
 
 @inline
@@ -140,7 +135,7 @@ def steady(p: Decay, state: Vectors, values: Vectors) -> Steady:
     """The textbook recurrence. It would move a flat series, unless that is all zeros."""
     (x,), (mean, weight, previous, count, inf_sum) = values, state
     all_zeros = (mean == 0) & (previous == 0)
-    usual = (count >= p.min_periods) & _is_settled(p, weight) & (inf_sum == 0)
+    usual = (count >= p.min_periods) & is_settled(p, weight) & (inf_sum == 0)
     usual = usual & (((first(x) != previous) & (abs(mean) >= SMALLEST_NORMAL)) | all_zeros)
     results, mean = affine_scan(p.decay, p.alpha * x, mean)
     return (results,), (mean, weight, mean, count, inf_sum), usual & (p.decay >= _SLIGHT)
@@ -178,9 +173,9 @@ def _fast_loop(
 ) -> tuple[int, State]:
     """Run the textbook recurrence while values are finite. Return the row reached and the state.
 
-    Unless the weight is `steady`, it runs on sums. With `flat`, series of one value are kept exact.
+    Until the weight has `settled`, it runs on sums. With `flat`, series of one value stay exact.
     """
-    (x,), (out,), (timed, steady, flat) = block.inputs, block.outputs, modes
+    (x,), (out,), (timed, settled, flat) = block.inputs, block.outputs, modes
     mean, weight, previous, count, inf_sum = state
     rows, total, results, start = height(x), mean * weight, previous, row
     unmoved = first(load(x, row)) == previous
@@ -196,7 +191,7 @@ def _fast_loop(
             decay, alpha = fade(passed)
         if not all_finite(values):
             break
-        if steady:
+        if settled:
             results, mean = affine_scan(decay, alpha * values, mean)
         else:
             totals, total = affine_scan(decay, values, total)
@@ -210,7 +205,7 @@ def _fast_loop(
         prefetch(out, row)
         store(out, row, results)
         row += rows
-    mean = mean if steady or row == start else total / weight
+    mean = mean if settled or row == start else total / weight
     return row, State(mean, weight, last(results), count, inf_sum)
 
 
@@ -219,21 +214,21 @@ def _try_fast_loop(
     p: Decay, state: State, block: Block, row: int, stop: int, timed: bool
 ) -> tuple[int, State]:
     """Take in any rows on which `_step` comes down to `_fast_loop`, which is far quicker."""
-    (x,), state = block.inputs, _flushed(state)
+    (x,), state = block.inputs, _with_mean(state, flushed(state.mean))
     mean, weight, previous, count, inf_sum = state
     values = load(x, row)
     if p.decay < _SLIGHT or any_lane(used(x) & ~((count >= p.min_periods) & is_finite(values))):
         return row, state
 
-    steady = not (timed and p.adjust) and not any_lane(used(x) & ~_is_settled(p, weight))
+    settled = not (timed and p.adjust) and not any_lane(used(x) & ~is_settled(p, weight))
     flat = any_lane(used(x) & (first(values) == previous))
-    if steady and not (timed or flat or any_lane(inf_sum != 0)):
+    if settled and not (timed or flat or any_lane(inf_sum != 0)):
         start, stop = row, min(row + _STEADY_RUN * height(x), block.stop)
         arguments = p.alpha, p.decay, mean, x, block.outputs[0], row, stop
         row, mean = _steady_loop_apart(*arguments) if height(x) > 1 else _steady_loop(*arguments)
         return row, State(mean, weight, mean if row > start else previous, count, inf_sum)
-    if steady or p.adjust:
-        return _fast_loop(p, state, block, row, stop, (timed, steady, flat))
+    if settled or p.adjust:
+        return _fast_loop(p, state, block, row, stop, (timed, settled, flat))
     return row, state
 
 
@@ -287,10 +282,8 @@ def _try_sums(p: Decay, state: State, block: Block, row: int, stop: int) -> tupl
 
 @inline
 def _is_plain(p: Decay, state: State, values: Vector, lanes: Mask) -> bool:
-    """Whether the steady step will do. The values settle that sooner than the state."""
-    if p.adjust or not all_finite(values):
-        return False
-    return not any_lane(lanes & ~steady(p, state[:], (values,))[2])
+    """Whether the steady step will do. The values are quicker to test than the state."""
+    return all_finite(values) and not any_lane(lanes & ~steady(p, state[:], (values,))[2])
 
 
 @inline
@@ -304,12 +297,9 @@ def _step_over_gaps(
         prefetch(x, row)
         prefetch(out, row)
         values, live = load(x, row), (offsets(x) < min(rows, stop - row)) | (height(x) == 1)
-        if (
-            started
-            and rows > 1  # with lanes across, the test costs more than it saves
-            and row + rows <= stop
-            and _is_plain(p, state, values, used(x))
-        ):
+        # With lanes across, the test for a plain step would cost more than it saves.
+        may_be_plain = started and not p.adjust and rows > 1 and row + rows <= stop
+        if may_be_plain and _is_plain(p, state, values, used(x)):
             (results,), fields, _ = steady(p, state[:], (values,))
             state = State(*fields)
         elif any_lane(used(x) & ((values == values) | ((state.count > 0) & (not p.ignore_na)))):
@@ -350,13 +340,12 @@ def one_row(p: Decay, state: State, block: Block) -> State:
     """`over_rows` for a stream's row, which has no use for loops."""
     (x,), (out,) = block.inputs, block.outputs
     values = load(x, block.start)
-    (results,), fields, usual = steady(p, state[:], (values,))
-    if all_finite(values) and not any_lane(used(x) & ~usual):
+    if _is_plain(p, state, values, used(x)):
+        (results,), fields, _ = steady(p, state[:], (values,))
         state = State(*fields)
     else:
-        results, state = _step(
-            p, _flushed(state), values, everywhere(values), p.decay, p.alpha, False
-        )
+        state = _with_mean(state, flushed(state.mean))
+        results, state = _step(p, state, values, everywhere(values), p.decay, p.alpha, False)
     store(out, block.start, results)
     return _capped(p, state)
 
@@ -387,10 +376,8 @@ def over_time(p: Decay, state: TimedState, block: Block) -> TimedState:
             for _ in range(2):
                 part = at_most(excess, 1000.0)
                 mean, excess = mean * fade(part)[0], excess - part
-        mean = where(abs(mean) < SMALLEST_NORMAL, 0.0, mean)
         decay, alpha = fade(at_most(passed, _FORGOTTEN))
-        ema = State(mean, ema.weight, ema.last, ema.count, ema.inf_sum)
-        results, ema = _step(p, ema, values, live, decay, alpha, False)
+        results, ema = _step(p, _with_mean(ema, flushed(mean)), values, live, decay, alpha, False)
         store(out, row, results)
         row, rows, waited = row + rows, height(x), still
     mean, weight, previous, count, inf_sum = _capped(p, ema)

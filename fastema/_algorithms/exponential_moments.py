@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from fastema._algorithms.decay import (
     RUN,
-    SMALLEST_NORMAL,
     Decay,
     elapsed,
     fade,
-    settled_weight,
+    flushed,
+    is_settled,
     shares,
     since_last_value,
 )
@@ -148,35 +148,28 @@ def _take_two(
 
 
 @inline
-def _flushed(value: Vector) -> Vector:
-    return where(abs(value) < SMALLEST_NORMAL, 0.0, value)
-
-
-@inline
 def _flush_one(state: Vectors) -> Vectors:
-    return state[0], _flushed(state[1]), _flushed(state[2])
+    return state[0], flushed(state[1]), flushed(state[2])
 
 
 @inline
 def _flush_two(state: Vectors) -> Vectors:
-    return _flush_one(state[:3]) + _flush_one(state[3:6]) + (_flushed(state[6]),)
+    return _flush_one(state[:3]) + _flush_one(state[3:6]) + (flushed(state[6]),)
 
 
 @inline
 def _steady_step(p: Decay, state: Vectors, block: Block) -> tuple[bool, _Step]:
     """Whether the weights have settled, and the step that each complete row then takes."""
     (weight, count, pairs, _), x = state, block.inputs[0]
-    (level, slack), settled_pairs = settled_weight(p), 2 * p.decay / (1 + p.decay)
-    unsettled = abs(weight - level) > slack
-    unsettled = unsettled | (
-        abs(pairs - settled_pairs) > min(1e-15 / p.alpha, 1e-9) * settled_pairs
-    )
-    steady = p.decay > _FLOOR and not any_lane(used(x) & (unsettled | (count < p.min_periods)))
+    settled_pairs = 2 * p.decay / (1 + p.decay)
+    moving = abs(pairs - settled_pairs) > min(1e-15 / p.alpha, 1e-9) * settled_pairs
+    unsettled = moving | ~is_settled(p, weight) | (count < p.min_periods)
+    steady = p.decay > _FLOOR and not any_lane(used(x) & unsettled)
     scale = filled(x, 1 / settled_pairs if p.query.number else 1.0)
     return steady, _Step(filled(x, p.decay), filled(x, p.alpha), scale, False)
 
 
-def moments(state: type, timed: bool) -> Callable[[Decay, Vectors, Block], Vectors]:
+def _moments(state: type, timed: bool) -> Callable[[Decay, Vectors, Block], Vectors]:
     """Make the kernel for a `Variance` or a `Covariance`."""
     take, flush = (_take_one, _flush_one) if state is Variance else (_take_two, _flush_two)
 
@@ -216,7 +209,7 @@ class Total(NamedTuple):
     inf_sum: Vector
 
 
-def decayed_sum(timed: bool) -> Callable[[Decay, Total, Block], Total]:
+def _decayed_sum(timed: bool) -> Callable[[Decay, Total, Block], Total]:
     """Make the kernel for the sum of all values, each decayed to this row or its time."""
 
     def kernel(p: Decay, state: Total, block: Block) -> Total:
@@ -236,7 +229,7 @@ def decayed_sum(timed: bool) -> Callable[[Decay, Total, Block], Total]:
             if p.decay == 0:  # nothing stays, not even an infinity
                 totals, total = forward_fill(keep == 0, where(present, values, 0.0), total)
             else:
-                totals, total = affine_scan(keep, where(finite, values, 0.0), _flushed(total))
+                totals, total = affine_scan(keep, where(finite, values, 0.0), flushed(total))
                 if any_lane(present & ~finite):
                     infinities = where(present & ~finite, values, 0.0)
                     inf_sums, inf_sum = cumulative_sum(infinities, inf_sum)
@@ -244,3 +237,7 @@ def decayed_sum(timed: bool) -> Callable[[Decay, Total, Block], Total]:
         return Total(total, at_most(count, p.min_periods), inf_sum)
 
     return kernel
+
+
+def kernel_for(state: type, timed: bool) -> Callable[..., Vectors]:
+    return _decayed_sum(timed) if state is Total else _moments(state, timed)

@@ -16,7 +16,7 @@ import numpy as np
 from fastema._algorithms.decay import LONGEST_WAIT, Decay
 from fastema._algorithms.exponential import TimedState, weight_floor
 from fastema._data.arrays import Array
-from fastema._data.rows import Rows
+from fastema._data.rows import Rows, as_matrix
 from fastema._describe.operators import Operator, Scan
 from fastema._engine.carry import Carry
 from fastema._engine.execute import advance
@@ -37,11 +37,6 @@ class _Response(NamedTuple):
     high: Array
 
 
-def _matrix(rows: Rows) -> Array:
-    (x,) = rows.inputs
-    return x.swapaxes(0, 1).reshape(x.shape[1], -1)
-
-
 def _per_key(reduction: np.ufunc, matrix: Array, bounds: Array) -> Array:
     if len(bounds) == 2:  # this is faster than reduceat
         return reduction.reduce(matrix[bounds[0] :], keepdims=True)
@@ -50,7 +45,7 @@ def _per_key(reduction: np.ufunc, matrix: Array, bounds: Array) -> Array:
 
 def _count(operator: Operator, rows: Rows, before: Carry, earlier: Array | None) -> Array:
     """The values present, and the rows or ticks from the last one (or the cut) to the end."""
-    x, bounds = _matrix(rows), rows.bounds
+    x, bounds = as_matrix(rows.inputs[0], 1), rows.bounds
     first, last, present = bounds[:-1, None], bounds[1:, None] - 1, x == x
     if present.all():
         count, latest = (np.repeat(a, x.shape[1], 1) for a in (last + 1 - first, last))
@@ -61,11 +56,10 @@ def _count(operator: Operator, rows: Rows, before: Carry, earlier: Array | None)
     if rows.times is None or before.recent.times is None:
         return np.array([count, last - latest + (count == 0)], np.float64)
 
-    ticks, recent = rows.times.unsigned, before.recent
+    # The cut is at the time of a key's last row before it, or else of its first after it.
+    ticks, known = rows.times.unsigned, before.recent.lengths > 0
     cut = ticks[first]
-    cut[recent.lengths > 0, 0] = before.recent.times.unsigned[
-        recent.bounds[1:][recent.lengths > 0] - 1
-    ]
+    cut[known, 0] = before.recent.times.unsigned[before.recent.bounds[1:][known] - 1]
     with np.errstate(over="ignore"):
         return np.array([count, ticks[last] - np.where(count > 0, ticks[latest], cut)], np.float64)
 
@@ -110,7 +104,8 @@ def _respond(operator: Operator, rows: Rows, before: Carry, counts: Array | None
     assert counts is not None
     p = cast(Decay, operator.nodes[0].settings)
     start = Carry(_known_state(p, before.state, counts), before.recent)
-    low, high = (_per_key(f, _matrix(rows), rows.bounds) for f in (np.fmin, np.fmax))
+    x = as_matrix(rows.inputs[0], 1)
+    low, high = (_per_key(f, x, rows.bounds) for f in (np.fmin, np.fmax))
     end = advance(operator, rows, start)
     return _Response(p, counts[0] > 0, end, _probe(operator, rows, start), low, high)
 

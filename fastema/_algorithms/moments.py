@@ -7,6 +7,7 @@ becomes the pivot, a spike costs one rounding and not one for each row, and the 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fastema._algorithms.aggregates import ZERO, Aggregate, Extent, Summary
@@ -17,6 +18,8 @@ from fastema._simd.views import View, load
 
 VAR, STD, ZSCORE = range(3)  # the kinds of query for one input. Its number is `ddof`
 COV, CORR, BETA = range(3)  # and for two
+
+_Monoid = tuple[Callable[..., Summary], Callable[..., Summary]]  # `lift` and `merge`
 
 
 @inline
@@ -51,6 +54,18 @@ def _scale(count: Vector, extent: Extent) -> Vector:
     """1 / (count * (count - ddof)), or NaN for too few values."""
     freedom = count - extent.query.number
     return where((freedom > 0) & (count >= extent.least), 1.0 / (count * freedom), math.nan)
+
+
+def _aggregates(
+    fields: int, finish: Callable[..., Vector], complete: _Monoid, present: _Monoid
+) -> tuple[Aggregate, Aggregate]:
+    """For complete windows, whose rows are their count; and with the count as one more field."""
+    by_rows = inline(lambda summary, x, extent: finish(summary, like(x, extent.rows), extent))
+    by_count = inline(lambda summary, x, extent: finish(summary, summary[-1], extent))
+    return (
+        Aggregate((ZERO,) * fields, *complete, by_rows, commutes=True),
+        Aggregate((ZERO,) * (fields + 1), *present, by_count, commutes=True),
+    )
 
 
 class Moments(NamedTuple):
@@ -99,20 +114,7 @@ def _merge_present(older: Summary, newer: Summary, distance: Operand, rows: Oper
     return merged + (older[3] + newer[3],)  # noqa: RUF005
 
 
-COMPLETE = Aggregate(
-    (ZERO,) * 3,
-    _lift,
-    _merge,
-    inline(lambda summary, x, extent: _finish(summary, like(x, extent.rows), extent)),
-    commutes=True,
-)
-PRESENT = Aggregate(
-    (ZERO,) * 4,
-    _lift_present,
-    _merge_present,
-    inline(lambda summary, x, extent: _finish(summary, summary[3], extent)),
-    commutes=True,
-)
+SINGLES = _aggregates(3, _finish, (_lift, _merge), (_lift_present, _merge_present))
 
 
 class Comoments(NamedTuple):
@@ -166,17 +168,6 @@ def _merge_present_pairs(
     return merged + (older[7] + newer[7],)  # noqa: RUF005
 
 
-COMPLETE_PAIRS = Aggregate(
-    (ZERO,) * 7,
-    _lift_pair,
-    _merge_pairs,
-    inline(lambda summary, x, extent: _finish_pair(summary, like(x, extent.rows), extent)),
-    commutes=True,
-)
-PRESENT_PAIRS = Aggregate(
-    (ZERO,) * 8,
-    _lift_present_pair,
-    _merge_present_pairs,
-    inline(lambda summary, x, extent: _finish_pair(summary, summary[7], extent)),
-    commutes=True,
+PAIRS = _aggregates(
+    7, _finish_pair, (_lift_pair, _merge_pairs), (_lift_present_pair, _merge_present_pairs)
 )

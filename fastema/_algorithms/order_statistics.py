@@ -18,8 +18,8 @@ from fastema._algorithms.sorted_list import (
     remove,
     sorted_list,
 )
-from fastema._algorithms.spans import Bounds, Period, Window, length
-from fastema._algorithms.two_stacks import Cursor
+from fastema._algorithms.spans import Bounds, Window, length
+from fastema._algorithms.two_stacks import Cursor, Span
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
 from fastema._jit.memory import read, write
@@ -49,7 +49,6 @@ from fastema._simd.views import (
 
 QUANTILE, RANK = range(2)  # the kinds of query. Its number is `q`, or `pct`
 
-Span = Window | Period
 N = TypeVar("N", Vector, float)
 
 
@@ -167,9 +166,7 @@ def _stepper(bounds: Bounds) -> Callable[..., tuple[int, int]]:
 def over_block(bounds: Bounds) -> Callable[[Span, Block], None]:
     """Make the kernel that keeps one series' window in a sorted list."""
     step = _stepper(bounds)
-    first_row = bounds.first
-    has_floats = bounds.has_floats
-    most = bounds.most
+    first_row, has_floats, most = bounds.first, bounds.has_floats, bounds.most
 
     def kernel(p: Span, block: Block) -> None:
         values = sorted_list(block.scratch, most(p, block.room))

@@ -66,6 +66,9 @@ class Start(NamedTuple):
     value: float  # or else this
 
 
+NO_START = Start(False, math.nan)
+
+
 class _Init(Parameter):
     def check(self, name: str, value: object) -> object:
         expected = "'sma', a finite number or one for each series"
@@ -162,6 +165,6 @@ def ema(
     adjusted = init is None if adjust is None else adjust
     if adjusted and init is not None:
         raise ValueError("init implies adjust=False, got adjust=True; leave one of them out")
-    start = Start(False, math.nan) if init is None else init
+    start = NO_START if init is None else init
     rule = adjusted, start, ignore_na, 1 if min_periods is None else min_periods
     return weighted_mean(weights_of(span, alpha, decay, com, halflife, rule), x)

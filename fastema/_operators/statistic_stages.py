@@ -6,18 +6,12 @@ from typing import NamedTuple, TypeVar
 
 from numba import types
 
-from fastema._algorithms import (
-    exponential_moments,
-    extremes,
-    moments,
-    order_statistics,
-    sliding_rows,
-    spans,
-)
-from fastema._algorithms.aggregates import ZERO, Aggregate, add
+from fastema._algorithms import extremes, moments, order_statistics, sliding_rows, spans
+from fastema._algorithms.aggregates import ZERO, Aggregate
 from fastema._algorithms.decay import Decay, TimedDecay
 from fastema._algorithms.expanding import expanding
-from fastema._algorithms.exponential_moments import Covariance, Total, Variance
+from fastema._algorithms.exponential_moments import Covariance, Total, Variance, kernel_for
+from fastema._algorithms.extremes import Pair
 from fastema._algorithms.sorted_list import WORDS_PER_VALUE
 from fastema._algorithms.spans import BY_ROWS, BY_TIME, Expanding, Period, Query, Window
 from fastema._describe.dispatch import by_type
@@ -26,7 +20,7 @@ from fastema._describe.stages import Signal, Wish, never_across, pointwise, stag
 from fastema._engine import tuning
 from fastema._jit.compile import inline, jitable
 from fastema._operators import windows
-from fastema._operators.exponential import FORGOTTEN, Start, decay_of, smooth, weighted_mean
+from fastema._operators.exponential import FORGOTTEN, NO_START, decay_of, smooth, weighted_mean
 from fastema._operators.sliding import over_time, sliding, timed_stage
 from fastema._operators.smoothing import Rates
 from fastema._simd.vectors import LANES, Vector, like, where
@@ -56,9 +50,7 @@ def _expanding(name: str, present: Aggregate, state: type, **needs: object) -> C
     return {Expanding: describe(kernel)}
 
 
-def _everywhere(
-    name: str, pair: tuple[Aggregate, Aggregate], state: type, inputs: int = 1, cost: int = 1
-) -> Choices:
+def _everywhere(name: str, pair: Pair, state: type, inputs: int = 1, cost: int = 1) -> Choices:
     """`pair` has the aggregates for complete windows, and for the values present."""
 
     def wish(p: Window) -> Wish:
@@ -73,10 +65,8 @@ def _everywhere(
     return {**stages, **_expanding(name, pair[1], state, inputs=inputs, cost=lambda p: cost)}
 
 
-def _exponential(
-    name: str, state: type, make: Callable[[bool], Callable[..., object]], inputs: int, cost: int
-) -> Choices:
-    """`make(timed)` returns the kernel. All fields of the state start at zero."""
+def _exponential(name: str, state: type, inputs: int, cost: int) -> Choices:
+    """All fields of the state start at zero."""
     zeros = (0.0,) * len(state._fields)  # type: ignore[attr-defined]
     needs = {"state": state, "inputs": inputs, "initial": inline(lambda p: zeros)}
     needs |= {"reach": spans.subject_reach}
@@ -94,14 +84,14 @@ def _exponential(
         fades=lambda p: FORGOTTEN / math.log(2) / p.alpha,
         **needs,
     )
-    return {Decay: by_rows(make(False)), TimedDecay: by_time(make(True))}
+    return {Decay: by_rows(kernel_for(state, False)), TimedDecay: by_time(kernel_for(state, True))}
 
 
 @jitable
 def _expanding_mean(span: Expanding, x: Signal) -> Signal:
     """The EMA that never forgets."""
-    rates, start = Rates(1e-300, 1.0, math.inf), Start(False, math.nan)
-    return smooth(decay_of(rates, True, start, False, span.least, True), x)
+    rates = Rates(alpha=1e-300, decay=1.0, window=math.inf)
+    return smooth(decay_of(rates, True, NO_START, False, span.least, True), x)
 
 
 mean = by_type(
@@ -116,16 +106,13 @@ class Sum(NamedTuple):
     count: Vector  # type: ignore[assignment]
 
 
-_SUM = Aggregate(
-    empty=(0.0, ZERO),
-    lift=inline(lambda x: windows.counted(x == x, x)),
-    merge=add,
+_SUM = windows.PRESENT._replace(
+    empty=(0.0, ZERO),  # the sum of no values is 0, not -0
     finish=inline(lambda s, newest, extent: where(s[1] >= extent.least, s[0], math.nan)),
 )
-_COMPLETE_SUM = Aggregate((ZERO,), inline(lambda x: (x,)), add, inline(lambda s, x, extent: s[0]))
+_COMPLETE_SUM = windows.COMPLETE._replace(finish=inline(lambda s, newest, extent: s[0]))
 total = by_type(
-    _everywhere("sum", (_COMPLETE_SUM, _SUM), Sum)
-    | _exponential("sum", Total, exponential_moments.decayed_sum, inputs=1, cost=2)
+    _everywhere("sum", (_COMPLETE_SUM, _SUM), Sum) | _exponential("sum", Total, inputs=1, cost=2)
 )
 
 
@@ -144,16 +131,12 @@ count = by_type(
 )
 
 dispersion = by_type(
-    _everywhere("variance", (moments.COMPLETE, moments.PRESENT), moments.Moments, cost=4)
-    | _exponential("variance", Variance, lambda t: exponential_moments.moments(Variance, t), 1, 4)
+    _everywhere("variance", moments.SINGLES, moments.Moments, cost=4)
+    | _exponential("variance", Variance, inputs=1, cost=4)
 )
 association = by_type(
-    _everywhere(
-        "covariance", (moments.COMPLETE_PAIRS, moments.PRESENT_PAIRS), moments.Comoments, 2, 8
-    )
-    | _exponential(
-        "covariance", Covariance, lambda t: exponential_moments.moments(Covariance, t), 2, 8
-    )
+    _everywhere("covariance", moments.PAIRS, moments.Comoments, inputs=2, cost=8)
+    | _exponential("covariance", Covariance, inputs=2, cost=8)
 )
 
 least = by_type(_everywhere("min", extremes.LEAST, extremes.Extreme))

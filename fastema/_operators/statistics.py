@@ -1,6 +1,5 @@
 """The moving statistics: three families, which share most of their methods."""
 
-import math
 from collections.abc import Callable
 from typing import Annotated
 
@@ -13,7 +12,7 @@ from fastema._describe.parameters import MinPeriods, Share, Switch, Whole
 from fastema._describe.stages import Signal
 from fastema._jit.compile import jitable
 from fastema._operators import statistic_stages as stages
-from fastema._operators.exponential import Start, weights_of
+from fastema._operators.exponential import NO_START, weights_of
 from fastema._operators.sliding import Closed, Length, window_of
 from fastema._operators.smoothing import NAMES, Alpha, Com, DecayRate, Halflife
 from fastema._operators.smoothing import Span as SmoothingSpan
@@ -41,7 +40,7 @@ def ewm(
     ignore_na: Switch,
     min_periods: MinPeriods,
 ) -> Decay:
-    rule = adjust, Start(False, math.nan), ignore_na, 1 if min_periods is None else min_periods
+    rule = adjust, NO_START, ignore_na, 1 if min_periods is None else min_periods
     return weights_of(span, alpha, decay, com, halflife, rule)
 
 

@@ -25,7 +25,7 @@ from fastema._simd.vectors import Mask, Operand, Vector, like, round_to, where
 
 
 @inline
-def counted(present: Mask, value: Vector) -> Summary:
+def _counted(present: Mask, value: Vector) -> Summary:
     return where(present, value, 0.0), where(present, 1.0, 0.0)
 
 
@@ -42,17 +42,17 @@ def _mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
     return round_to(summary[0] * (1.0 / extent.rows), newest, extent.ulps)
 
 
-_PRESENT = Aggregate(
+PRESENT = Aggregate(
     empty=(ZERO, ZERO),
-    lift=inline(lambda x: counted(x == x, x)),
+    lift=inline(lambda x: _counted(x == x, x)),
     merge=add,
     finish=inline(lambda s, newest, extent: _ratio(s[0], s[1], s[1], newest, extent)),
 )
-_COMPLETE = Aggregate((ZERO,), inline(lambda x: (x,)), add, _mean)
+COMPLETE = Aggregate((ZERO,), inline(lambda x: (x,)), add, _mean)
 mean_over_rows = over_rows(
-    "mean", _COMPLETE, _PRESENT, memory_bound=True, cost=lambda p: 1 if p.least >= length(p) else 2
+    "mean", COMPLETE, PRESENT, memory_bound=True, cost=lambda p: 1 if p.least >= length(p) else 2
 )
-mean = by_type({Window: mean_over_rows, Period: over_time("mean", _PRESENT)})
+mean = by_type({Window: mean_over_rows, Period: over_time("mean", PRESENT)})
 
 
 @operator()
@@ -80,7 +80,7 @@ def _linear_mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
 
 @inline
 def _lift_linear(x: Vector) -> Summary:
-    total, count = counted(x == x, x)
+    total, count = _counted(x == x, x)
     return total, like(x, ZERO), count, like(x, ZERO)
 
 
@@ -118,7 +118,7 @@ def _traded_mean(summary: Summary, newest: Vector, extent: Extent) -> Vector:
 @inline
 def _lift_traded(x: Vector, volume: Vector) -> Summary:
     present = (x == x) & (volume == volume)
-    return (where(present, x * volume, 0.0),) + counted(present, volume)  # noqa: RUF005
+    return (where(present, x * volume, 0.0),) + _counted(present, volume)  # noqa: RUF005
 
 
 @inline
