@@ -19,7 +19,7 @@ def as_matrix(array: Array, axis: int) -> Array:
 def from_matrix(matrix: Array, shape: tuple[int, ...], axis: int) -> Array:
     """Undo `as_matrix`, for any number of rows. Any further axes come last."""
     moved = matrix.reshape(len(matrix), *shape[:axis], *shape[axis + 1 :], *matrix.shape[2:])
-    return np.moveaxis(moved, 0, axis) if axis else moved
+    return np.rollaxis(moved, 0, axis + 1) if axis else moved  # `moveaxis` takes far longer
 
 
 def ranges(starts: Array, lengths: Array) -> Array:

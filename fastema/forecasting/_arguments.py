@@ -9,7 +9,7 @@ from typing import cast
 from fastema import _checks, averages
 from fastema._algorithms.decay import Decay
 from fastema._describe.definitions import Request
-from fastema._describe.parameters import ANY_SWEEP
+from fastema._describe.parameters import ANY_SWEEP, Choice
 from fastema._interfaces.registry import OPERATORS
 from fastema._operators.smoothing import NAMES
 from fastema.forecasting._methods import Average, Method, Smoothing
@@ -25,13 +25,10 @@ _signature = functools.cache(inspect.signature)
 
 
 def method_of(
-    name: object, args: tuple[object, ...], options: dict[str, object]
+    name: str, args: tuple[object, ...], options: dict[str, object]
 ) -> tuple[Method, Request | None]:
     """Check all arguments. For an average, also return its request, which may have a start."""
-    if not isinstance(name, str) or name not in (*_AVERAGES, *_MODELS):
-        *others, last = map(repr, (*_AVERAGES, *_MODELS))
-        error = ValueError if isinstance(name, str) else TypeError
-        raise error(f"method must be {', '.join(others)} or {last}, got {name!r}")
+    Choice((*_AVERAGES, *_MODELS)).check("method", name)
     _refuse(options)
     if name in _MODELS:
         return _MODELS[name](**_bound(name, _MODELS[name], args, options)), None
@@ -124,9 +121,7 @@ def _holt_winters(
     phi: object = None,
 ) -> Smoothing:
     rows = min(_checks.whole("season", season, 2), _LONGEST_SEASON)
-    if not isinstance(seasonal, str) or seasonal not in ("add", "mul"):
-        error = ValueError if isinstance(seasonal, str) else TypeError
-        raise error(f"seasonal must be 'add' or 'mul', got {seasonal!r}")
+    Choice(("add", "mul")).check("seasonal", seasonal)
     values = {"alpha": _rates("alpha", alpha), "gamma": _rates("gamma", gamma)}
     if _checks.flag("trend", trend):
         values |= _trend(beta, damped, phi)

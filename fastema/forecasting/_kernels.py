@@ -1,7 +1,4 @@
-"""The two kernels of each model: one fits its parameters, and one forecasts with them.
-
-Their first arguments are those of `_tasks`. Row k of `parameters` is series k's `PARAMETERS`.
-"""
+"""The two kernels of each model, for `_tasks.run`: one fits its parameters, and one forecasts."""
 
 import math
 from collections.abc import Callable
@@ -29,10 +26,19 @@ _COUNT = len(PARAMETERS)
 _LINE = 64  # bytes of a cache line
 
 
+class Job(NamedTuple):
+    """What both kernels take."""
+
+    inits: Array  # each series' `Series.init`
+    settings: tuple[object, ...]
+    season: int  # the rows of scratch space
+    parameters: Array  # row k is series k's `PARAMETERS`
+
+
 class _Problem(NamedTuple):
     """The fit of one series."""
 
-    place: Callable[..., Parameters]
+    parameters: Callable[..., Parameters]  # these two are the `Model`'s
     smooth: Callable[..., Errors]
     settings: tuple[object, ...]
     start: tuple[object, ...]
@@ -50,7 +56,7 @@ def _parameters_at(problem: _Problem, points: Array) -> Parameters:
         load_trials(points, third),
         load_trials(points, fourth),
     )
-    return problem.place(problem.settings, problem.start, problem.given, point)
+    return problem.parameters(problem.settings, problem.start, problem.given, point)
 
 
 @inline
@@ -79,22 +85,20 @@ def _part(array: Array, first: int, length: int) -> Array:
 @builder(*_MODELS)
 def fitter(model: Model) -> Compiled:
     """Compile the kernel that gives each series the parameters with the least squared error."""
-    _, start_of, place, smooth = model
+    _, start_of, parameters_of, smooth = model
 
     def fit(
         counter: int,
         batch: int,
         x: Array,
         extents: Array,
-        inits: Array,
-        settings: tuple[object, ...],
-        season: int,
-        parameters: Array,
+        job: Job,
         scales: Array,
         given: tuple[float, ...],
         axes: tuple[int, ...],
         grid: Grid,
     ) -> None:
+        inits, settings, season, parameters = job
         tables, ring = _scratch(season, TRIALS)
         work, nowhere, found = workspace_for(grid), np.empty(0), np.empty((_COUNT, TRIALS))
         k = next_series(counter, batch, extents, -1)
@@ -102,7 +106,7 @@ def fitter(model: Model) -> Compiled:
             values = _part(x, extents[k, 0], extents[k, 1])
             series = Series(values, scales[k], inits[k], nowhere, nowhere, tables, ring)
             start = start_of(settings, series)
-            problem = _Problem(place, smooth, settings, start, series, given, axes)
+            problem = _Problem(parameters_of, smooth, settings, start, series, given, axes)
             if minimise(_loss, problem, grid, work):
                 for j in range(len(work.best)):
                     work.stencil[j, 0] = work.best[j]
@@ -122,17 +126,9 @@ def forecaster(model: Model) -> Compiled:
     _, start_of, _, smooth = model
 
     def forecast(
-        counter: int,
-        batch: int,
-        x: Array,
-        extents: Array,
-        inits: Array,
-        settings: tuple[object, ...],
-        season: int,
-        parameters: Array,
-        fitted: Array,
-        ahead: Array,
+        counter: int, batch: int, x: Array, extents: Array, job: Job, fitted: Array, ahead: Array
     ) -> None:
+        inits, settings, season, parameters = job
         tables, ring = _scratch(season, 1)
         one = broadcast(0.0, ONE)
         k = next_series(counter, batch, extents, -1)
@@ -151,4 +147,4 @@ def forecaster(model: Model) -> Compiled:
 
 
 def _shared(model: Model) -> tuple[types.Type, ...]:
-    return *SHARED, FLOATS, record_type(model.settings), types.int64, TABLE
+    return *SHARED, types.NamedTuple((FLOATS, record_type(model.settings), types.int64, TABLE), Job)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from fastema._data.arrays import Array
 from fastema._data.rows import Rows
 from fastema._describe.definitions import Request
 from fastema._engine.execute import compute
-from fastema._jit.compile import Compiled
-from fastema.forecasting._kernels import fitter, forecaster
+from fastema.forecasting._kernels import Job, fitter, forecaster
 from fastema.forecasting._models.base import PARAMETERS, Model
 from fastema.forecasting._panel import Forecasts, Panel
 from fastema.forecasting._search import grid_of
@@ -28,27 +27,6 @@ _ROW_COST = 4  # in one pass of a model, as `run` counts
 _UNUSED = {"beta": (0.0,), "gamma": (0.0,), "phi": (1.0,)}  # values that have no effect
 
 
-class Method(Protocol):
-    """A way to forecast, with its arguments checked. It can be pickled."""
-
-    @property
-    def sweeps(self) -> bool:
-        """Whether to pick among its candidates."""
-
-    @property
-    def chooses(self) -> bool:
-        """Whether parameters are picked or fitted, and so belong to their series."""
-
-    def candidates(self) -> list[Candidate]:
-        """One for each value of a sweep, or else the only one."""
-
-    def again(self, panel: Panel, parameters: Array) -> Forecasts:
-        """Forecast with each series' own parameters, as a candidate has given them."""
-
-    def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
-        """Those parameters as `Forecast.params`."""
-
-
 @dataclass(frozen=True)
 class Average:
     """A moving average, moved down one row and held flat beyond the last."""
@@ -57,16 +35,20 @@ class Average:
 
     @property
     def sweeps(self) -> bool:
+        """Whether to pick among its candidates."""
         return self.request.sweep
 
     @property
     def chooses(self) -> bool:
+        """Whether parameters are picked or fitted, and so belong to their series."""
         return self.sweeps
 
     def candidates(self) -> list[Candidate]:
+        """One for each value of a sweep, or else the only one."""
         return [partial(self._member, k) for k in range(len(self.request.values))]
 
     def again(self, panel: Panel, parameters: Array) -> Forecasts:
+        """Forecast with each series' own parameters, as a candidate has given them."""
         result = panel.blank(1)
         for k in range(len(self.request.values)):
             series = parameters[:, 0] == self._value(k)
@@ -75,6 +57,7 @@ class Average:
         return result
 
     def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
+        """Those parameters as `Forecast.params`."""
         name, values = self.request.name, parameters[:, 0]
         if name == "weights":
             return {name: cast(Values, copy.copy(self.request.values[0]))}  # calls share a request
@@ -122,7 +105,8 @@ class Smoothing:
 
     def again(self, panel: Panel, parameters: Array) -> Forecasts:
         fitted, ahead = np.empty(panel.values.shape), np.empty((panel.count, panel.horizon))
-        self._run(forecaster(self.model), panel, parameters, fitted.ravel(), ahead)
+        arguments = self._job(panel, parameters), fitted.ravel(), ahead
+        run(forecaster(self.model), panel.values, panel.extents, *arguments, cost=_ROW_COST)
         return panel.started(Forecasts(fitted, ahead, parameters))
 
     def named(self, panel: Panel, parameters: Array) -> dict[str, Values]:
@@ -133,13 +117,16 @@ class Smoothing:
         free = [k for k, value in enumerate(given) if math.isnan(value)]
         parameters = np.full((panel.count, len(given)), math.nan if free else given)
         if free:
-            axes = tuple(free.index(k) if k in free else 0 for k in range(len(given)))
             grid = grid_of(len(free))
-            arguments = parameters, panel.scales, given, axes, grid
-            self._run(fitter(self.model), panel, *arguments, passes=len(grid.points))
+            axes = tuple(free.index(k) if k in free else 0 for k in range(len(given)))
+            arguments = self._job(panel, parameters), panel.scales, given, axes, grid
+            cost = _ROW_COST * len(grid.points)
+            run(fitter(self.model), panel.values, panel.extents, *arguments, cost=cost)
         return self.again(panel, parameters)
 
-    def _run(self, kernel: Compiled, panel: Panel, *arguments: object, passes: int = 1) -> None:
+    def _job(self, panel: Panel, parameters: Array) -> Job:
         # Scratch space is for a season, and a series that is shorter needs none.
-        shared = panel.inits, self.settings, min(self.season, panel.values.shape[1])
-        run(kernel, panel.values, panel.extents, *shared, *arguments, cost=_ROW_COST * passes)
+        return Job(panel.inits, self.settings, min(self.season, panel.values.shape[1]), parameters)
+
+
+Method = Average | Smoothing  # a way to forecast, with its arguments checked. It can be pickled

@@ -9,6 +9,7 @@ import numpy as np
 from fastema._containers import Unwrapped
 from fastema._data.arrays import FLOAT64, Array
 from fastema._data.order import order_of
+from fastema._data.rows import from_matrix
 from fastema._describe.definitions import LastAxis
 from fastema.forecasting._scores import SCORES, scaler, scorer
 from fastema.forecasting._tasks import run
@@ -32,8 +33,7 @@ class Panel:
         self.data, self.horizon, self.init = data, horizon, init
         others = [k for k in range(data.values.ndim) if k != data.axis]
         moved = data.values.transpose(*others, data.axis)
-        self.row_shape, rows = moved.shape[:-1], moved.shape[-1]
-        columns = math.prod(self.row_shape)
+        columns, rows = math.prod(moved.shape[:-1]), moved.shape[-1]
         self.order = order_of(data.by, data.times, rows)._replace(times=None)
         self.values = self.order.arrange(
             np.ascontiguousarray(moved, FLOAT64).reshape(columns, rows, 1)
@@ -103,9 +103,4 @@ class Panel:
 
     def _like_input(self, results: Array) -> Array:
         """From (columns, rows, ...) to the input's axes."""
-        unfolded = results.reshape(self.row_shape + results.shape[1:])
-        if self.data.axis == len(self.row_shape):
-            return unfolded
-        axes = [*range(unfolded.ndim)]
-        axes.insert(self.data.axis, axes.pop(len(self.row_shape)))
-        return unfolded.transpose(axes)
+        return from_matrix(results.swapaxes(0, 1), self.data.values.shape, self.data.axis)

@@ -54,17 +54,16 @@ class Workspace(NamedTuple):
 @jitable
 def workspace_for(grid: Grid) -> Workspace:
     batches, dimensions, _ = grid.points.shape
-    rows = np.zeros((4, dimensions))
     return Workspace(
-        np.zeros(batches * TRIALS),
-        np.zeros(_MOST_DIPS + 1, np.int64),
-        np.zeros((dimensions, TRIALS)),
-        np.zeros(TRIALS),
-        rows[0],
-        np.zeros((dimensions, dimensions)),
-        rows[1],
-        rows[2],
-        rows[3],
+        on_grid=np.zeros(batches * TRIALS),
+        dips=np.zeros(_MOST_DIPS + 1, np.int64),
+        stencil=np.zeros((dimensions, TRIALS)),
+        on_stencil=np.zeros(TRIALS),
+        gradient=np.zeros(dimensions),
+        hessian=np.zeros((dimensions, dimensions)),
+        trial=np.zeros(dimensions),
+        point=np.zeros(dimensions),
+        best=np.zeros(dimensions),
     )
 
 

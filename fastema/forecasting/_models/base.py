@@ -80,12 +80,6 @@ def record(series: Series, row: int, forecast: Vector) -> None:
 
 
 @inline
-def flushed(value: Vector) -> Vector:
-    """Zero in place of a denormal, on which many CPUs are slow and a decay can get stuck."""
-    return where(abs(value) < 2.3e-308, 0.0, value)
-
-
-@inline
 def rate_at(point: Vector, lowest: float, highest: Vector | float) -> Vector:
     """Map [0, 1] to a range of smoothing rates, exactly at both ends.
 
@@ -96,6 +90,15 @@ def rate_at(point: Vector, lowest: float, highest: Vector | float) -> Vector:
     curve = square * square * point * (5.0 - 4.0 * point)
     share = curve + 0.002 * (point - curve)
     return lowest * (1.0 - share) + highest * share
+
+
+@inline
+def alpha_alone(
+    p: object, start: tuple[float, ...], given: object, point: Parameters
+) -> Parameters:
+    """`Model.parameters` for a model that has only alpha, whose least value is `start[0]`."""
+    alpha = rate_at(point[0], start[0], 1.0)
+    return alpha, alpha, alpha, alpha
 
 
 @inline

@@ -9,8 +9,8 @@ from fastema.forecasting._models.base import (
     Model,
     Parameters,
     Series,
+    alpha_alone,
     end_of,
-    rate_at,
     record,
     value_at,
 )
@@ -20,25 +20,14 @@ class Settings(NamedTuple):
     """It has none."""
 
 
-class Start(NamedTuple):
-    """It needs none: the first demand sets the size and the interval."""
+@inline
+def _start(p: Settings, series: Series) -> tuple[float]:
+    """Only the least alpha to fit, as the first demand sets the size and the interval."""
+    return (0.0,)
 
 
 @inline
-def _start(p: Settings, series: Series) -> Start:
-    return Start()
-
-
-@inline
-def _parameters(
-    p: Settings, start: Start, given: tuple[float, ...], point: Parameters
-) -> Parameters:
-    alpha = rate_at(point[0], 0.0, 1.0)
-    return alpha, alpha, alpha, alpha  # it has no use for the others
-
-
-@inline
-def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -> Errors:
+def _smooth(p: Settings, start: tuple[float], series: Series, parameters: Parameters) -> Errors:
     alpha = parameters[0]
     size = interval = forecast = squares = like(alpha, 0.0)
     share = like(alpha, 1.0)
@@ -59,4 +48,4 @@ def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -
     return squares, max(count - 1, 0)
 
 
-CROSTON = Model(Settings, _start, _parameters, _smooth)
+CROSTON = Model(Settings, _start, alpha_alone, _smooth)

@@ -1,5 +1,6 @@
 """Holt's linear trend and the Holt-Winters season, in error-correction form."""
 
+from fastema._algorithms.decay import flushed
 from fastema._jit.compile import inline
 from fastema._jit.primitives import rarely
 from fastema._simd.vectors import like
@@ -11,7 +12,6 @@ from fastema.forecasting._models.base import (
     Parameters,
     Series,
     end_of,
-    flushed,
     given_or,
     rate_at,
     record,

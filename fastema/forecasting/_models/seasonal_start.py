@@ -11,8 +11,8 @@ from typing import NamedTuple
 from fastema._jit.compile import inline
 from fastema.forecasting._models.base import Series, count_present, value_at
 
-INDICES, LEARNED_AT = range(2)  # the rows of `Series.tables`
-
+# The rows of `Series.tables`: each phase's index, and if the start gave it none, the row that will.
+INDICES, LEARNED_AT = range(2)
 NEVER = -1
 
 _MOST_STEPS = 50
@@ -142,7 +142,7 @@ def start_of(p: Settings, series: Series) -> Start:
         level = _level_of_ratios(p, series, begin, end, trend, pairs)
     for row in range(begin, begin + p.season):
         middle, mean, _ = _phase(series, row, p.season, end)
-        line, place, learned_at = level + trend * middle, (row - end) % p.season, -1
+        line, place, learned_at = level + trend * middle, (row - end) % p.season, NEVER
         index = mean / line if p.multiplicative else mean - line
         if not (index > 0 if p.multiplicative else index == index):  # neutral, until a value comes
             index = 1.0 if p.multiplicative else 0.0

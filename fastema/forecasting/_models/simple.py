@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from fastema._algorithms.decay import flushed
 from fastema._jit.compile import inline
 from fastema._jit.primitives import rarely
 from fastema._simd.vectors import Vector, any_lane, at_least, floor, like, where
@@ -12,10 +13,9 @@ from fastema.forecasting._models.base import (
     Model,
     Parameters,
     Series,
+    alpha_alone,
     count_present,
     end_of,
-    flushed,
-    rate_at,
     record,
     value_at,
 )
@@ -31,7 +31,7 @@ class Settings(NamedTuple):
 
 
 class Start(NamedTuple):
-    lowest: float  # alpha
+    lowest: float  # the least alpha to fit, for `alpha_alone`
     unscored: float  # values, after which every alpha has a forecast
 
 
@@ -53,14 +53,6 @@ def _start(p: Settings, series: Series) -> Start:
         return Start(1 / _LONGEST, p.min_periods)
     longest = min(max(count_present(series) // 2, 1), _LONGEST)  # seeds get up to half of a series
     return Start(1 / longest, max(p.min_periods, longest))
-
-
-@inline
-def _parameters(
-    p: Settings, start: Start, given: tuple[float, ...], point: Parameters
-) -> Parameters:
-    alpha = rate_at(point[0], start.lowest, 1.0)
-    return alpha, alpha, alpha, alpha  # it has no use for the others
 
 
 @inline
@@ -162,4 +154,4 @@ def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -
     return squares, scored
 
 
-SIMPLE = Model(Settings, _start, _parameters, _smooth)
+SIMPLE = Model(Settings, _start, alpha_alone, _smooth)
