@@ -92,8 +92,8 @@ def wma(
 
     Parameters
     ----------
-    x : array-like, or a pandas, polars, xarray or Dask object
-        Real numbers. NaN, None, null and masked entries are missing; an infinity is a value.
+    x, center, lag, by, out, axis
+        As in `sma`.
     window : int or range, optional
         Use the linear weights 1, 2, ..., `window`, the newest heaviest. The cost does not depend
         on it. A range makes a sweep, which adds a last axis or a column for each value.
@@ -102,16 +102,6 @@ def wma(
         weights of the values present cancel, the result is NaN.
     min_periods : int, optional
         With fewer values present the result is NaN. By default the whole window.
-    center : bool
-        Put each result in the middle of its window, as in `sma`.
-    lag : int
-        Give each row the result from this many rows before it in its series, or NaN.
-    by : array-like, column name or list of names, optional
-        Each row's key. Each key is a series of its own; a row with no key gives NaN.
-    axis : int
-        The axis along which time runs.
-    out : ndarray, optional
-        Where to put the result. It may be `x`.
 
     Returns
     -------
@@ -178,16 +168,8 @@ def ema(
         Let missing rows pass without ageing the average.
     min_periods : int, optional
         The result is NaN until this many values have been present. By default 1.
-    times : array-like or column name, optional
-        Each row's time, in any order. By default a duration uses the time index or coordinate.
-    lag : int
-        Give each row the result from this many rows before it in its series, or NaN.
-    by : array-like, column name or list of names, optional
-        Each row's key. Each key is a series of its own; a row with no key gives NaN.
-    axis : int
-        The axis along which time runs.
-    out : ndarray, optional
-        Where to put the result. It may be `x`.
+    times, lag, by, out, axis
+        As in `sma`.
 
     Returns
     -------
@@ -203,18 +185,9 @@ def ema(
     >>> fe.ema([8, 1, 2, 4], alpha=0.5, by=["a", "b", "a", "b"])
     array([8., 1., 4., 3.])
     """
+    timed = times is not None
     request = exponential.ema.request(
-        times is not None,
-        lag,
-        span,
-        alpha,
-        decay,
-        com,
-        halflife,
-        adjust,
-        init,
-        ignore_na,
-        min_periods,
+        timed, lag, span, alpha, decay, com, halflife, adjust, init, ignore_na, min_periods
     )
     return apply(request, x, axis, by, times, out)
 

@@ -75,7 +75,7 @@ def test_volume_and_init_go_by_dimension():
     assert_array_equal(got, fe.ema(HEAT.values, 9, init=init.values, axis=1))
 
 
-@pytest.mark.parametrize("name", ["ema", "kama"])
+@pytest.mark.parametrize("name", ["ema", "wma", "kama"])
 def test_methods_declare_dim(name):
     method = getattr(HEAT.fastema, name)
     assert {"dim", "axis", "x"} & set(inspect.signature(method).parameters) == {"dim"}
