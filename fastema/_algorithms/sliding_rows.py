@@ -166,9 +166,7 @@ def _skip_gaps(p: Window, inputs: Views, out: View, row: int, stop: int) -> int:
         inputs, newest - back, newest - back + rows
     ):
         back += rows
-    spoilt = (
-        row - back - rows + length(p)
-    )  # the end of the rows whose windows are known to have one
+    spoilt = row - back - rows + length(p)  # the end of the rows whose windows surely have one
     while row + rows <= min(spoilt, stop):
         prefetch(inputs, row + p.ahead)
         store_inside(out, row, filled(out, math.nan))

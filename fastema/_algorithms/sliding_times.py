@@ -13,14 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastema._algorithms.aggregates import Aggregate, Extent, Summary
-from fastema._algorithms.spans import (
-    AT_ROW,
-    BEFORE_TIME,
-    BY_TIME,
-    Edge,
-    Period,
-    farthest_floats,
-)
+from fastema._algorithms.spans import AT_ROW, BEFORE_TIME, BY_TIME, Edge, Period, farthest_floats
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
 from fastema._simd.scans import first, last, shifted

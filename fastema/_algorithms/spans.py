@@ -101,14 +101,11 @@ class Bounds(NamedTuple):
     that passes a constant there gets a loop for one kind of times.
     """
 
-    span: type
     has_floats: Callable[..., bool]
     first: Callable[..., int]  # gives `low`
     following: Callable[..., tuple[int, int]]  # given the last row's `low` and `high`, this one's
     cut_off: Callable[..., int]  # given `low`, the rows of the window that lie before the data
-    most: Callable[
-        ..., int
-    ]  # of `p` and the rows of scratch space alone: a bound on a window's rows
+    most: Callable[..., int]  # of `p` and the rows of scratch space: a bound on a window's rows
 
 
 @inline
@@ -124,7 +121,6 @@ def _following_rows(
 
 
 BY_ROWS = Bounds(
-    Window,
     inline(lambda p: False),
     _first_row,
     _following_rows,
@@ -199,7 +195,6 @@ def _following_in_time(
 
 
 BY_TIME = Bounds(
-    Period,
     inline(lambda p: p.epsilon != 0),
     _first_in_time,
     _following_in_time,

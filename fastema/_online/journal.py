@@ -97,10 +97,10 @@ def new_ring(plan: Plan, rows: int) -> tuple[int, int]:
 
 
 @inline
-def _replace_ring(plan: Plan, journal: int, record: int) -> None:
+def _replace_ring(plan: Plan, journal: int, record: int, more: int) -> None:
     out_of_line()
     oldest, rows, packed = word(record, OLDEST), word(record, ROWS), word(record, PACKED)
-    old, new = (word(record, RING), word(record, ROOM)), new_ring(plan, rows + 1 - oldest)
+    old, new = (word(record, RING), word(record, ROOM)), new_ring(plan, rows + more - oldest)
     given = first_input(plan) + plan.inputs
     for column in range(given + plan.skips_gaps):
         start, stop = (oldest, rows) if column < given else (max(packed - plan.history, 0), packed)
@@ -116,12 +116,12 @@ def _replace_ring(plan: Plan, journal: int, record: int) -> None:
 
 
 @inline
-def make_room(plan: Plan, journal: int, record: int) -> None:
-    """See that a noted record's ring has room for one more row, and not far too much.
+def make_room(plan: Plan, journal: int, record: int, more: int) -> None:
+    """See that a noted record's ring has room for some more rows, and not far too much.
 
     It also keeps the row before the oldest, which a sorted list has yet to take out.
     """
-    rows, room = word(record, ROWS) + 1, word(record, ROOM)
+    rows, room = word(record, ROWS) + more, word(record, ROOM)
     crowded = rows - min(word(record, KEPT), word(record, OLDEST)) >= room
     if crowded or room > 8 * max(rows - word(record, OLDEST), _LEAST_ROOM):
-        _replace_ring(plan, journal, record)
+        _replace_ring(plan, journal, record, more)

@@ -9,7 +9,7 @@ Signals that no one reads later pass through *cells*, a ring of two rows that al
 from typing import NamedTuple
 
 from fastema._jit.compile import inline
-from fastema._jit.memory import WORD, word
+from fastema._jit.memory import WORD, copy_words, set_word, word
 
 # The first words of a record. Rows are numbered from the first that it ever held.
 ROWS = 0  # that it has taken in
@@ -103,3 +103,26 @@ def ring_of(plan: Plan, record: int) -> tuple[int, int]:
 def cell(plan: Plan, ring: tuple[int, int], column: int, row: int) -> int:
     address, room = ring
     return address + (column * room + (row & (room - 1))) * plan.lanes * WORD
+
+
+@inline
+def width_of(plan: Plan, first: int) -> int:
+    """The series of the record that starts with this one."""
+    return 1 if plan.lanes == 1 else min(plan.lanes, plan.series - first)
+
+
+@inline
+def copy_rows(
+    plan: Plan, record: int, column: int, rows: range, matrix: int, first: int, inward: bool
+) -> None:
+    """Copy between a ring and its series of the matrix of (rows, series) at an address."""
+    ring, width, row = ring_of(plan, record), width_of(plan, first), rows.start
+    while row < rows.stop:
+        # One series lies in one stretch, up to the ring's end.
+        count = min(rows.stop - row, ring[1] - (row & (ring[1] - 1))) if plan.series == 1 else 1
+        inside = cell(plan, ring, column, row)
+        outside = matrix + ((row - rows.start) * plan.series + first) * WORD
+        copy_words(outside if inward else inside, inside if inward else outside, count * width)
+        for lane in range(width, plan.lanes):
+            set_word(inside, lane, 0)
+        row += count

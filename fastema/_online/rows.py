@@ -35,9 +35,11 @@ from fastema._online.layout import (
     Plan,
     Step,
     cell,
+    copy_rows,
     first_input,
     record_of,
     ring_of,
+    width_of,
 )
 from fastema._simd.vectors import LANES
 
@@ -51,31 +53,22 @@ _AHEAD = 8  # rows
 
 
 @inline
-def _width(plan: Plan, first: int) -> int:
-    """The series of the record that starts with this one."""
-    return 1 if plan.lanes == 1 else min(plan.lanes, plan.series - first)
-
-
-@inline
-def _append(plan: Plan, journal: int, record: int, batch: int, row: int, first: int) -> None:
-    """Put a row of a batch in the ring, for the series from `first` on."""
-    number, width = word(record, ROWS), _width(plan, first)
-    if plan.columns:
-        make_room(plan, journal, record)
-    ring = ring_of(plan, record)
-    if plan.times:
-        tick = word(word(batch, TICKS), row)
+def _append(plan: Plan, record: int, batch: int, row: int, count: int, first: int) -> None:
+    """Put rows of a batch in the ring, which has room, for the series from `first` on."""
+    number, ring = word(record, ROWS), ring_of(plan, record)
+    for k in range(count if plan.times else 0):
+        tick = word(word(batch, TICKS), row + k)
         for lane in range(plan.lanes):
-            set_word(cell(plan, ring, 0, number - 1), lane, word(record, TICK))
-            set_word(cell(plan, ring, 0, number), lane, tick)
+            set_word(cell(plan, ring, 0, number + k - 1), lane, word(record, TICK))
+            set_word(cell(plan, ring, 0, number + k), lane, tick)
         set_word(record, TICK, tick)
     for k in range(plan.inputs):
-        source = word(batch, DATA + k) + (row * plan.series + first) * WORD
-        target = cell(plan, ring, first_input(plan) + k, number)
-        copy_words(source, target, width)
-        for lane in range(width, plan.lanes):
-            set_word(target, lane, 0)
-    set_word(record, ROWS, number + 1)
+        matrix, rows = (
+            word(batch, DATA + k) + row * plan.series * WORD,
+            range(number, number + count),
+        )
+        copy_rows(plan, record, first_input(plan) + k, rows, matrix, first, True)
+    set_word(record, ROWS, number + count)
 
 
 @inline
@@ -135,55 +128,86 @@ def _result(plan: Plan, batch: int, output: int, row: int, first: int) -> int:
 
 
 @inline
-def _take_run(
-    code: int, journal: int, record: int, batch: int, start: int, stop: int, first: int
-) -> None:
-    """Take rows whose history is in the batch itself, with the kernels that functions use."""
-    out_of_line()
-    plan = read(code, Plan)[0]
-    run, steps = read(plan.run, blocks.Plan)
-    arrays, origin = plan.inputs + plan.outputs, start - plan.history
-    size = blocks.workspace(run, stop - origin, 1).end
-    memory = allocate((blocks.ARRAYS + arrays) * WORD + size)
-    if not memory:
-        raise MemoryError
-    set_word(memory, blocks.TICKS, word(batch, TICKS))
-    copy_words(batch + DATA * WORD, memory + blocks.ARRAYS * WORD, arrays)
-    space = blocks.workspace(run, stop - origin, memory + (blocks.ARRAYS + arrays) * WORD)
-    width = _width(plan, first)
-    bundle = blocks.Bundle(
-        outer=0,
-        inner=first,
-        width=width,
-        bounds=0,
-        origin=origin,
-        rows=stop - origin,
-        out_origin=origin,
-        out_first=plan.history,
-        out_end=stop - origin,
-        state=record + plan.state * WORD,
-        state_stride=plan.lanes * WORD,
-    )
-    blocks.walk(run, steps, memory, space, bundle, plan.history, stop - origin)
-    free(memory)
-
-    for k in range(plan.outputs):
-        last = record + (plan.last + k * plan.lanes) * WORD
-        copy_words(_result(plan, batch, k, stop - 1, first), last, width)
-    if plan.columns:  # nothing reads across the seam that this leaves
-        set_word(record, OLDEST, word(record, ROWS))
-        set_word(record, STALE, 1)
-    for row in range(stop - plan.history, stop):
-        _append(plan, journal, record, batch, row, first)
-
-
-@inline
 def _run_end(slots: int, start: int, rows: int) -> int:
     """The end of the rows from `start` on that have its slot."""
     stop = start + 1
     while stop < rows and word(slots, stop) == word(slots, start):
         stop += 1
     return stop
+
+
+@inline
+def _joins(plan: Plan) -> bool:
+    """Whether the first rows of a run are copied to join the ring's, or else taken singly."""
+    return plan.columns > 0 and plan.units == 1 and not plan.times
+
+
+@inline
+def _join(plan: Plan, record: int, source: int, column: int, held: int, target: int) -> None:
+    """Copy the last rows that the ring holds, and after them `history` rows from `source`."""
+    end = word(record, ROWS)
+    copy_rows(plan, record, column, range(end - held, end), target, 0, False)
+    copy_words(source, target + held * plan.series * WORD, plan.history * plan.series)
+
+
+@inline
+def _compute_run(plan: Plan, record: int, batch: int, start: int, stop: int, first: int) -> None:
+    """Compute one key's rows with the kernels that functions use, but for any taken singly."""
+    (run, steps), arrays = read(plan.run, blocks.Plan), plan.inputs + plan.outputs
+    joined_bytes = 2 * plan.history * plan.series * WORD * _joins(plan)
+    head_bytes = (blocks.ARRAYS + arrays) * WORD
+    size = blocks.workspace(run, stop - start, 1).end
+    arguments = allocate(head_bytes + plan.inputs * joined_bytes + size)
+    if not arguments:
+        raise MemoryError
+    joined = arguments + head_bytes
+    space = blocks.workspace(run, stop - start, joined + plan.inputs * joined_bytes)
+    set_word(arguments, blocks.TICKS, word(batch, TICKS))
+
+    for is_head in (True, False):
+        copy_words(batch + DATA * WORD, arguments + blocks.ARRAYS * WORD, arrays)
+        origin, held, rows = start, plan.history, stop - start
+        if is_head:
+            if not _joins(plan):
+                continue
+            held = min(plan.history, word(record, ROWS) - word(record, OLDEST))
+            origin, rows = 0, held + plan.history
+            for k in range(plan.inputs):
+                source = word(batch, DATA + k) + start * plan.series * WORD
+                _join(plan, record, source, k, held, joined + k * joined_bytes)
+                set_word(arguments, blocks.ARRAYS + k, joined + k * joined_bytes)
+        bundle = blocks.Bundle(
+            outer=0,
+            inner=first,
+            width=width_of(plan, first),
+            bounds=0,
+            origin=origin,
+            rows=rows,
+            out_origin=start - held if is_head else start,
+            out_first=held,
+            out_end=rows,
+            state=record + plan.state * WORD,
+            state_stride=plan.lanes * WORD,
+        )
+        blocks.walk(run, steps, arguments, space, bundle, held, rows)
+    free(arguments)
+
+
+@inline
+def _take_run(
+    code: int, journal: int, record: int, batch: int, start: int, stop: int, first: int
+) -> None:
+    out_of_line()
+    plan = read(code, Plan)[0]
+    _compute_run(plan, record, batch, start, stop, first)
+    for k in range(plan.outputs):
+        last = record + (plan.last + k * plan.lanes) * WORD
+        copy_words(_result(plan, batch, k, stop - 1, first), last, width_of(plan, first))
+    if plan.columns:  # nothing reads across the seam that this leaves
+        set_word(record, OLDEST, word(record, ROWS))
+        set_word(record, STALE, 1)
+        make_room(plan, journal, record, plan.history)
+    _append(plan, record, batch, stop - plan.history, plan.history, first)
 
 
 @inline
@@ -218,20 +242,23 @@ def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> Non
         if slots:
             _look_ahead(plan, arrays, slots, start, rows)
             slot, stop = word(slots, start), _run_end(slots, start, rows)
-        singly = stop if stop - start < plan.shortest_run else start + plan.history
+        is_long = stop - start >= plan.shortest_run
+        singly = stop if not is_long else start if _joins(plan) else start + plan.history
         for unit in range(plan.units if slot >= 0 else 0):
             record, first = record_of(plan, arrays, slot, unit), unit * plan.lanes
             if plan.columns and unit + _AHEAD < plan.units:
                 _fetch_ring(plan, record_of(plan, arrays, slot, unit + _AHEAD))
             note(plan, journal, record)
             for row in range(start, singly):
-                _append(plan, journal, record, batch, row, first)
+                if plan.columns:
+                    make_room(plan, journal, record, 1)
+                _append(plan, record, batch, row, 1, first)
                 _compute(plan, code, record)
                 for k in range(plan.outputs):
                     last = record + (plan.last + k * plan.lanes) * WORD
-                    copy_words(last, _result(plan, batch, k, row, first), _width(plan, first))
-            if singly < stop:
-                _take_run(code, journal, record, batch, singly, stop, first)
+                    copy_words(last, _result(plan, batch, k, row, first), width_of(plan, first))
+            if is_long:
+                _take_run(code, journal, record, batch, start, stop, first)
         start = stop
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from numba import types
 
 from fastema._jit.compile import build, builder, inline
-from fastema._jit.memory import ADDRESS, ADDRESSES, WORD, copy_words, read, set_word, word, write
+from fastema._jit.memory import ADDRESS, ADDRESSES, WORD, read, set_word, word, write
 from fastema._jit.primitives import keep_loops
 from fastema._online.journal import new_ring
 from fastema._online.layout import (
@@ -19,6 +19,7 @@ from fastema._online.layout import (
     ROWS,
     Plan,
     cell,
+    copy_rows,
     first_input,
     record_of,
     ring_of,
@@ -27,11 +28,13 @@ from fastema._online.rows import DATA, TICKS
 
 
 @inline
-def _copy(in_ring: int, outside: int, count: int, inward: bool) -> None:
-    if inward:
-        copy_words(outside, in_ring, count)
-    else:
-        copy_words(in_ring, outside, count)
+def _copy_ticks(plan: Plan, ring: tuple[int, int], rows: range, ticks: int, inward: bool) -> None:
+    for k, row in enumerate(rows):
+        if inward:
+            for lane in range(plan.lanes):
+                set_word(cell(plan, ring, 0, row), lane, word(ticks, k))
+        else:
+            set_word(ticks, k, word(cell(plan, ring, 0, row), 0))
 
 
 @inline
@@ -66,18 +69,13 @@ def _transfer(arrays: int, bounds: int, batch: int, inward: bool) -> None:
                 address, room = new_ring(plan, stop - start + 1)
                 set_word(record, RING, address)
                 set_word(record, ROOM, room)
-            ring, width = ring_of(plan, record), min(plan.lanes, plan.series - first)
-            for place in range(start, stop):
-                row = word(record, OLDEST) + place - start
-                for lane in range(plan.lanes if plan.times else 0):
-                    outside = word(batch, TICKS) + place * WORD
-                    _copy(cell(plan, ring, 0, row) + lane * WORD, outside, 1, inward)
-                for k in range(plan.inputs):
-                    in_ring = cell(plan, ring, first_input(plan) + k, row)
-                    outside = word(batch, DATA + k) + (place * plan.series + first) * WORD
-                    _copy(in_ring, outside, width, inward)
-                    for lane in range(width, plan.lanes):
-                        set_word(in_ring, lane, 0)
+            ring, oldest = ring_of(plan, record), word(record, OLDEST)
+            rows = range(oldest, oldest + stop - start)
+            if plan.times:
+                _copy_ticks(plan, ring, rows, word(batch, TICKS) + start * WORD, inward)
+            for k in range(plan.inputs):
+                matrix = word(batch, DATA + k) + start * plan.series * WORD
+                copy_rows(plan, record, first_input(plan) + k, rows, matrix, first, inward)
             if plan.skips_gaps and inward:
                 _pack(plan, record, ring)
             elif plan.skips_gaps:

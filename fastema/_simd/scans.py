@@ -12,16 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastema._jit.primitives import I64, primitive
-from fastema._simd.vectors import (
-    LANES,
-    Lanes,
-    Mask,
-    Operand,
-    Vector,
-    Widened,
-    mask,
-    two_vectors,
-)
+from fastema._simd.vectors import LANES, Lanes, Mask, Operand, Vector, Widened, mask, two_vectors
 
 T = TypeVar("T", Vector, tuple[Vector, ...])
 

@@ -32,13 +32,15 @@ class Direction(enum.Enum):
     ALONG = enum.auto()
     ACROSS = enum.auto()
     SINGLE = enum.auto()
+    TRIALS = enum.auto()  # one series under several parameters, as forecasts fit them
 
     @property
     def lanes(self) -> int:
-        return 1 if self is Direction.SINGLE else LANES
+        # Two vectors of trials fill the pipelines of AVX-512, and still fit the registers of AVX2.
+        return {Direction.SINGLE: 1, Direction.TRIALS: 2 * LANES}.get(self, LANES)
 
 
-ALONG, ACROSS, SINGLE = Direction
+ALONG, ACROSS, SINGLE = Direction.ALONG, Direction.ACROSS, Direction.SINGLE
 
 Operand: TypeAlias = "Vector | float"
 

@@ -5,26 +5,14 @@ cost about what one does. They all read the same value, so a gap is a plain bran
 any lengths, and no series' result depends on its neighbours.
 """
 
-import enum
-from typing import cast
-
 from fastema._data.arrays import Array
 from fastema._jit.compile import inline
 from fastema._simd.vectors import SINGLE, Direction, Vector, VectorType, broadcast
 from fastema._simd.views import pull, push
 
-TRIALS = 16  # fills the pipelines of AVX-512, and still fits the registers of AVX2
+TRIALS = Direction.TRIALS.lanes
 
-
-class _Wide(enum.Enum):
-    TRIALS = enum.auto()
-
-    @property
-    def lanes(self) -> int:
-        return TRIALS
-
-
-MANY = VectorType(cast(Direction, _Wide.TRIALS))
+MANY = VectorType(Direction.TRIALS)
 ONE = VectorType(SINGLE)
 
 
