@@ -9,6 +9,7 @@ from numba import types
 from fastema._data.arrays import Array
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._jit.memory import ADDRESS, claim
+from fastema._jit.primitives import keep_loops
 
 _INTEGERS, _COUNTS = types.int64[::1], types.int64[:, ::1]
 _CODES = types.Array(types.int64, 1, "C", readonly=True)
@@ -77,6 +78,7 @@ def numberer(word: np.dtype) -> Compiled:
 
 
 def _tally(counter: int, codes: Array, counts: Array, rows: int) -> None:
+    keep_loops()
     piece = claim(counter)
     while piece >= 0:
         own, last, descends = counts[piece], codes[max(piece * rows - 1, 0)], False
@@ -97,6 +99,7 @@ def tallier() -> Compiled:
 
 
 def _accumulate(counts: Array, bounds: Array) -> bool:
+    keep_loops()
     total = 0
     for code in range(len(bounds)):
         for piece in range(len(counts)):
@@ -119,6 +122,7 @@ def accumulator() -> Compiled:
 
 
 def _place(counter: int, codes: Array, starts: Array, rows: int, places: Array) -> None:
+    keep_loops()
     piece = claim(counter)
     while piece >= 0:
         own, chosen, targets = starts[piece], codes[piece * rows :], places[piece * rows :]
@@ -144,6 +148,7 @@ def mover(index: np.dtype, dtype: np.dtype, back: bool) -> Compiled:
     """
 
     def move(counter: int, places: Array, rows: Array, arranged: Array) -> None:
+        keep_loops()
         pieces, inners = (len(places) - 1) // MOVED + 1, rows.shape[2]
         task = claim(counter)
         while task >= 0:

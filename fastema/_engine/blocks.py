@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastema._data.arrays import Array
 from fastema._describe.stages import SCRATCH_MARGIN
 from fastema._jit.compile import inline
-from fastema._jit.memory import WORD, call, read, word, write
+from fastema._jit.memory import WORD, invoke, read, word, write
 from fastema._simd.vectors import LANES
 
 
@@ -189,7 +189,7 @@ def walk(
                     origin, end = origin - operand.delay * stride, min(end + operand.delay, at.rows)
                     first = min(max(first + operand.delay, lowest), end)
                 frame = write(frame, (origin, stride, at.width, first, end))
-            result = call(step.kernel, step.settings, space.frame)
+            result = invoke(step.kernel, step.settings, space.frame)
             if step.role == FUSED:
                 unfused = _UNFUSED if result > start else min(2 * unfused, plan.block)
                 reached, block_stop = result, min(result + unfused, block_stop)

@@ -4,9 +4,11 @@ from numba import types
 
 from fastema._jit.compile import Compiled, build, builder
 from fastema._jit.memory import ADDRESS, WORD, as_int, read
+from fastema._jit.primitives import keep_loops
 
 
 def _first_wrong_guess(boundaries: int, size: int, piece: int, pieces: int) -> int:
+    keep_loops()
     for k in range(piece, pieces):
         for place in range(2 * k * size, (2 * k + 1) * size):
             guess, _ = read(as_int(boundaries) + place * WORD, types.float64)

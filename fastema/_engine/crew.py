@@ -26,15 +26,17 @@ from fastema._jit.memory import (
     atomic_read,
     call,
     free,
+    invoke,
     pause,
     read,
     set_word,
     word,
     write,
 )
+from fastema._jit.primitives import keep_loops
 
 # The words of the board.
-_DRIVE, _YIELD, _NAP, _CORE = range(4)  # C functions
+_DRIVE, _YIELD, _NAP, _CORE = range(4)  # functions
 _LEADERS = 4  # callers with a job. Only the first of them posts it
 _POSTED = 5  # rises by one as a job opens and as it closes, so it is odd while one is open
 _WORKING = 6  # helpers that have seen it open
@@ -59,6 +61,7 @@ def _core(board: int) -> int:
 
 def _stand_by(board: int) -> int:
     """Return the leader's core, as `_core` does, if this thread is in its way there; else 0."""
+    keep_loops()
     idle = seen = taken = 0
     atomic_add(board + _STANDING * WORD, 1)
     while idle < _PATIENCE and not taken:
@@ -73,7 +76,7 @@ def _stand_by(board: int) -> int:
         if atomic_read(board + _POSTED * WORD) == posted:  # now its leader must wait for us
             most, counter, arguments, rows, out_rows = read(board + _JOB * WORD, _JOB_TYPE)[0]
             if others < most:
-                call(word(board, _DRIVE), counter, arguments, rows, out_rows)
+                invoke(word(board, _DRIVE), counter, arguments, rows, out_rows)
                 idle = 0
         atomic_add(board + _WORKING * WORD, -1)
         seen = posted
@@ -84,6 +87,7 @@ def _stand_by(board: int) -> int:
 def _lead(
     board: int, helpers: int, first: int, stop: int, arguments: int, rows: int, out_rows: int
 ) -> None:
+    keep_loops()
     counter = allocate(3 * WORD)
     if not counter:
         raise MemoryError
@@ -93,7 +97,7 @@ def _lead(
         set_word(board, _LEADERS_CORE, _core(board))
         write(board + _JOB * WORD, (helpers, counter, as_int(arguments), rows, out_rows))
         atomic_add(board + _POSTED * WORD, 1)
-    done = call(word(board, _DRIVE), counter, as_int(arguments), rows, out_rows)
+    done = invoke(word(board, _DRIVE), counter, as_int(arguments), rows, out_rows)
     if posts:
         atomic_add(board + _POSTED * WORD, 1)
         pauses = 0

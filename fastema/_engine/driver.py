@@ -180,7 +180,7 @@ def _drive(counter: int, arguments: int, rows: int, out_rows: int) -> int:
 def driver() -> Compiled:
     """Compile `drive(counter, arguments, rows, out_rows)`. With no counter there is one task.
 
-    As a C function, it gives 0 if memory ran out.
+    Under `invoke`, it gives 0 if memory ran out.
     """
     arguments = ADDRESS, ADDRESSES, types.int64, types.int64
-    return build(_drive, *arguments, no_cfunc_wrapper=False, _nrt=False)
+    return build(_drive, *arguments, _nrt=False)

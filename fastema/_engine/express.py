@@ -17,9 +17,9 @@ from fastema._jit.compile import builder, c_function, inline
 from fastema._jit.memory import (
     ABSENT,
     FEW,
-    call,
     few_words,
     header_of,
+    invoke,
     read,
     set_word,
     words,
@@ -35,6 +35,7 @@ from fastema._jit.objects import (
     shared,
     type_of,
 )
+from fastema._jit.primitives import keep_loops
 
 MOST_INPUTS = FEW - ARRAYS - 1
 
@@ -82,6 +83,7 @@ def _take(route: _Route, x: int) -> tuple[int, int]:
 
 
 def _run(owner: int, given: int, count: int) -> int:
+    keep_loops()
     route, inputs = read(header_of(item_of(owner, 0))[0], _Route)[0], read(given, types.int64)[0]
     arguments, place, rows = few_words(), ARRAYS, 0
     for k in range(length_of(inputs)):
@@ -101,7 +103,7 @@ def _run(owner: int, given: int, count: int) -> int:
         set_word(arguments, CODE, route.code)
         set_word(arguments, ENTERING, route.entering)
         set_word(arguments, place, header_of(out)[0])
-        if not call(route.drive, 0, arguments, rows, rows):  # Python will say that memory ran out
+        if not invoke(route.drive, 0, arguments, rows, rows):  # Python will say that memory ran out
             release(out)
             return shared(route.none)
     return out

@@ -17,7 +17,7 @@ from fastema._describe.definitions import DEFINED
 from fastema._describe.operators import Operator
 from fastema._describe.stages import Signal, Stage, Steady
 from fastema._engine.kernels import frame_type, view_type
-from fastema._jit.compile import BUILDERS, c_function, inline
+from fastema._jit.compile import BUILDERS, inline, routine
 from fastema._jit.memory import read, record_type, words
 from fastema._jit.primitives import Emitter, keep_loops, primitive
 from fastema._simd.vectors import ACROSS, ALONG, any_lane, any_missing, everywhere, is_finite
@@ -115,7 +115,7 @@ def _kernel(graph: _Graph, across: bool) -> int:
         store_state(memory, fields)
         return row
 
-    return c_function(fused, 2, (graph, across), all(stage.ours for stage in stages))
+    return routine(fused, 2, (graph, across), all(stage.ours for stage in stages))
 
 
 def fuse(operator: Operator, across: bool) -> Fused:

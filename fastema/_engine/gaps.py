@@ -11,6 +11,7 @@ from fastema._engine import plan, tuning
 from fastema._engine.plan import Cuts, Problem, Storage
 from fastema._jit.compile import Compiled, build, builder
 from fastema._jit.memory import ADDRESS, as_int, read, word
+from fastema._jit.primitives import keep_loops
 
 
 class Gaps(enum.Enum):
@@ -27,6 +28,7 @@ _REASONS = {  # for lanes across
 
 
 def _count(x: int, is_double: bool, offsets: int, places: int) -> tuple[int, int]:
+    keep_loops()
     count = runs = 0
     was_missing = True
     for k in range(places):

@@ -1,4 +1,4 @@
-"""Compiles a stage's kernel into a C function that the driver can call, once for each layout."""
+"""Compiles a stage's kernel into a routine that the driver can call, once for each layout."""
 
 import enum
 import functools
@@ -14,7 +14,7 @@ from fastema._data.arrays import FLOAT32, FLOAT64
 from fastema._describe import basic
 from fastema._describe.stages import STAGES, Block, Stage, never_across
 from fastema._engine.transposition import Spread, gather, scatter
-from fastema._jit.compile import BUILDERS, c_function
+from fastema._jit.compile import BUILDERS, routine
 from fastema._jit.memory import read, record_type
 from fastema._jit.primitives import keep_loops
 from fastema._simd.access import DENSE, SHARED, STRIDED, Layout, ViewType
@@ -100,7 +100,7 @@ def address_of(
     """Compile `kernel(the settings' address, the frame's)`."""
     kernel = _kernels(stage, inputs[0].direction is ACROSS)[which]
     entry = _entry(stage, kernel, frame_type(inputs, outputs))
-    return c_function(entry, 2, (stage.name, which.name, inputs, outputs), stage.ours)
+    return routine(entry, 2, (stage.name, which.name, inputs, outputs), stage.ours)
 
 
 def stage_address(stage: Stage, across: bool, variant: Variant, which: Which) -> int:

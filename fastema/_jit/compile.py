@@ -21,7 +21,14 @@ from numba.core.typing.templates import AbstractTemplate, Signature, infer_globa
 from numba.extending import lower_builtin
 
 from fastema._jit import cache
-from fastema._jit.helpers import OPTIONS, Arguments, Helper, with_all_passes, with_few_passes
+from fastema._jit.helpers import (
+    OPTIONS,
+    Arguments,
+    Helper,
+    Typing,
+    with_all_passes,
+    with_few_passes,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -114,12 +121,13 @@ class _Compiler(compiler.Compiler):
         state = self.state
         state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
+        state.typingctx = Typing()
         return super().define_pipelines()
 
 
 class Compiled(NamedTuple):
     call: Callable[..., int]  # from Python. It does not check the arguments' types
-    address: int  # of a C function, if the option `no_cfunc_wrapper` was False
+    address: int  # for `invoke`; or of a C function, if the option `no_cfunc_wrapper` was False
 
 
 def build(
@@ -143,17 +151,26 @@ def build(
             dispatcher._cache = cache.Entry(label, dispatcher.targetctx)
         _built.append(dispatcher)
         call, result = dispatcher.compile(arguments), dispatcher.overloads[arguments]
-        name = result.fndesc.llvm_cfunc_wrapper_name
+        names = result.fndesc
+        name = (
+            names.llvm_func_name if options["no_cfunc_wrapper"] else names.llvm_cfunc_wrapper_name
+        )
         return Compiled(call, result.library.get_pointer_to_function(name))
 
 
-def c_function(
+_BARE = {"no_cpython_wrapper": True, "nogil": False, "_nrt": False}
+
+
+def routine(
     function: Callable[..., object], words: int, variant: object = "", cached: bool = True
 ) -> int:
-    """`build` a C function of that many integers that leaves the GIL alone. Return its address."""
-    arguments = [types.int64] * words
-    options = {"no_cfunc_wrapper": False, "no_cpython_wrapper": True, "nogil": False, "_nrt": False}
-    return build(function, *arguments, variant=variant, cached=cached, **options).address
+    """`build` a function of that many integers for kernels to `invoke`. Return its address."""
+    return build(function, *[types.int64] * words, variant=variant, cached=cached, **_BARE).address
+
+
+def c_function(function: Callable[..., object], words: int) -> int:
+    """The same as a C function, which leaves the GIL alone."""
+    return build(function, *[types.int64] * words, no_cfunc_wrapper=False, **_BARE).address
 
 
 _built: list[object] = []  # compiled code lives only as long as its dispatcher

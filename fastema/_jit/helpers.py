@@ -103,7 +103,7 @@ class _WholeModel(models.PrimitiveModel):
         super().__init__(manager, whole, manager.lookup(whole.kind).get_value_type())
 
 
-class _Typing:
+class Typing:
     """Numba's typing context, with a memory: it has dozens of rules to try for each operator."""
 
     _known: ClassVar[dict[tuple[object, Arguments], Signature]] = {}
@@ -137,7 +137,7 @@ class _Lower(lowering.Lower):
             for operand, kind in zip((expr.lhs, expr.rhs), signature.args, strict=True)
         ]
         function = self.context.typing_context.resolve_value_type(op)
-        chosen = _Typing().resolve_function_type(function, signature.args, {})
+        chosen = Typing().resolve_function_type(function, signature.args, {})
         value = self.context.get_function(function, chosen)(self.builder, operands)
         return cast(self.builder, value, signature.return_type, result)
 
@@ -168,7 +168,7 @@ def _infer_types(state: compiler.StateDict) -> None:
 def with_few_passes(function: Callable[..., object], arguments: Arguments) -> Helper:
     """For a function that owns no memory, and so has no variables to delete."""
     state = _compiler(function.__name__, arguments, False).state
-    state.func_id, state.typingctx = FunctionIdentity.from_function(function), _Typing()
+    state.func_id, state.typingctx = FunctionIdentity.from_function(function), Typing()
     context, library = state.targetctx, state.library
     with ConfigStack().enter(state.flags), context.push_code_library(library):
         _infer_types(state)

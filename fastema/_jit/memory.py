@@ -241,6 +241,16 @@ def call(e: Emitter, function: int, *arguments: int) -> int:
 
 
 @primitive(types.int64)
+def invoke(e: Emitter, function: int, *arguments: int) -> int:
+    """The same for one of ours, by Numba's convention. It gives 0 if that raises."""
+    result, error = (cgutils.alloca_once(e.ir, I64) for _ in range(2))
+    e.ir.store(I64(0), result)
+    signature = ir.FunctionType(I32, [result.type, error.type, *[I64] * len(arguments)])
+    e.ir.call(e.pointer(function, signature), [result, error, *arguments])
+    return e.ir.load(result)
+
+
+@primitive(types.int64)
 def atomic_add(e: Emitter, address: int, change: int) -> int:
     """Return the word's old value. All threads see atomic operations in one order."""
     return e.ir.atomic_rmw("add", e.pointer(address, I64), change, "seq_cst")

@@ -16,9 +16,9 @@ from fastema._jit.memory import (
     ADDRESSES,
     WORD,
     as_int,
-    call,
     fetch,
     floats_at,
+    invoke,
     read,
     set_word,
     word,
@@ -55,7 +55,7 @@ from fastema._online.rows import DATA, TICKS
 
 class Gate(NamedTuple):
     arrays: int  # or 0 while it is shut
-    take: int  # the address of that C function
+    take: int  # the address of that routine
     log: int  # with room for one slot
     batch: int  # of one row, with cells of its own
     keyed: int
@@ -135,6 +135,7 @@ def _push(handle: int, arguments: int, count: int) -> int:
     That is None if it needs Python's help. `handle` is an int: the gate's address plus flags. If
     the row is PREPARED, `time` is in ticks, and `x` and the result are tuples.
     """
+    keep_loops()
     flags = integer_of(handle)[0]
     gate = read(flags & -WORD, Gate)[0]
     arrays = gate.arrays
@@ -150,7 +151,7 @@ def _push(handle: int, arguments: int, count: int) -> int:
             return shared(gate.none)
 
     journal.begin(word(arrays, JOURNAL), token, gate.log, word(arrays, COUNT))
-    taken = call(gate.take, arrays, batch, 1, slot)
+    taken = invoke(gate.take, arrays, batch, 1, slot)
     if flags & PEEK or not taken:
         journal.undo(plan, word(arrays, JOURNAL))
     results = floats_at(word(batch, DATA + plan.inputs), plan.outputs)
@@ -168,7 +169,7 @@ def _extend(address: int, batch: int, rows: int, token: int) -> bool:
     if not gate.arrays:
         return False
     journal.begin(word(gate.arrays, JOURNAL), as_int(token), gate.log, 1)
-    if not call(gate.take, gate.arrays, as_int(batch), rows, 0):
+    if not invoke(gate.take, gate.arrays, as_int(batch), rows, 0):
         raise MemoryError
     return True
 
@@ -182,7 +183,7 @@ def _begin(arrays: int) -> int:
 
 def _take(address: int, arrays: int, log: int, batch: int, rows: int) -> None:
     write(word(arrays, JOURNAL) + journal.LOG * WORD, (as_int(log), as_int(log)))  # and its end
-    if not call(read(address, Gate)[0].take, arrays, as_int(batch), rows, 0):
+    if not invoke(read(address, Gate)[0].take, arrays, as_int(batch), rows, 0):
         raise MemoryError
 
 

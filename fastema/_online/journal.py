@@ -7,7 +7,7 @@ old one is *retired*: it is freed when the next turn begins.
 
 from fastema._jit.compile import inline
 from fastema._jit.memory import WORD, allocate, copy_words, free, set_word, word, write
-from fastema._jit.primitives import out_of_line
+from fastema._jit.primitives import keep_loops
 from fastema._online.layout import (
     KEPT,
     OLDEST,
@@ -98,7 +98,7 @@ def new_ring(plan: Plan, rows: int) -> tuple[int, int]:
 
 @inline
 def _replace_ring(plan: Plan, journal: int, record: int, more: int) -> None:
-    out_of_line()
+    keep_loops()
     oldest, rows, packed = word(record, OLDEST), word(record, ROWS), word(record, PACKED)
     old, new = (word(record, RING), word(record, ROOM)), new_ring(plan, rows + more - oldest)
     given = first_input(plan) + plan.inputs

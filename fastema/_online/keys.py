@@ -9,6 +9,7 @@ import numpy as np
 from fastema._jit.compile import inline
 from fastema._jit.memory import WORD, copy_words, fetch, set_word, small_integers_at, word
 from fastema._jit.objects import are_equal, hash_of, integer_of, type_of
+from fastema._jit.primitives import keep_loops
 from fastema._online.journal import free_ring
 from fastema._online.layout import CODES, COUNT, INDEX, MASK, OBJECTS, RING, Plan, record_of
 
@@ -85,6 +86,7 @@ def _point(arrays: int, place: int, slot: int) -> None:
 
 def enter(arrays: int, stop: int) -> bool:
     """Add the slots up to `stop`, whose codes are in place. Return whether any codes are equal."""
+    keep_loops()
     mask, codes, repeats = word(arrays, MASK), word(arrays, CODES), False
     for slot in range(word(arrays, COUNT), stop):
         fetch(word(arrays, INDEX) + 4 * _home(word(codes, min(slot + 16, stop - 1)), mask))

@@ -6,20 +6,20 @@ import math
 from numba import types
 
 from fastema._engine import blocks
-from fastema._jit.compile import builder, c_function, inline
+from fastema._jit.compile import builder, inline, routine
 from fastema._jit.memory import (
     WORD,
     allocate,
-    call,
     copy_words,
     fetch,
     free,
+    invoke,
     read,
     set_word,
     word,
     write,
 )
-from fastema._jit.primitives import keep_loops, out_of_line
+from fastema._jit.primitives import keep_loops
 from fastema._online.journal import make_room, note
 from fastema._online.layout import (
     CODE,
@@ -74,7 +74,7 @@ def _append(plan: Plan, record: int, batch: int, row: int, count: int, first: in
 @inline
 def _rebuild(code: int, record: int, row: int) -> None:
     """Compute again what the steps keep of the rows before this one."""
-    out_of_line()
+    keep_loops()
     plan = read(code, Plan)[0]
     address, start = code + PLAN_BYTES + plan.outputs * PLACE_BYTES, word(record, OLDEST)
     for _ in range(plan.steps):
@@ -83,7 +83,7 @@ def _rebuild(code: int, record: int, row: int) -> None:
             low = start if plan.times else 0
             write(record + step.state * WORD, (low, low, low))
         for earlier in range(max(row - step.before, 0), row):
-            call(step.kernel, code, address, record, earlier)
+            invoke(step.kernel, code, address, record, earlier)
         address += step.size
     set_word(record, STALE, 0)
 
@@ -108,7 +108,7 @@ def _compute(plan: Plan, code: int, record: int) -> None:
     address = code + PLAN_BYTES + plan.outputs * PLACE_BYTES
     for _ in range(plan.steps):
         step = read(address, Step)[0]
-        call(step.kernel, code, address, record, row)
+        invoke(step.kernel, code, address, record, row)
         if step.has_memo and plan.times:
             oldest = min(oldest, word(record, step.state))
         address += step.size
@@ -197,7 +197,7 @@ def _compute_run(plan: Plan, record: int, batch: int, start: int, stop: int, fir
 def _take_run(
     code: int, journal: int, record: int, batch: int, start: int, stop: int, first: int
 ) -> None:
-    out_of_line()
+    keep_loops()
     plan = read(code, Plan)[0]
     _compute_run(plan, record, batch, start, stop, first)
     for k in range(plan.outputs):
@@ -264,7 +264,7 @@ def _take(plan: Plan, arrays: int, batch: int, rows: int, only_slot: int) -> Non
 
 @builder(*itertools.product((1, LANES), (False, True)))
 def taker(lanes: int, has_ring: bool) -> int:
-    """Compile the C function `take(arrays, batch, rows, only_slot)`.
+    """Compile `take(arrays, batch, rows, only_slot)`.
 
     The turn must have begun, with a log that has room for each record that each row changes. It
     gives 0 if memory ran out.
@@ -277,4 +277,4 @@ def taker(lanes: int, has_ring: bool) -> int:
         _take(known, arrays, batch, rows, only_slot)
         return 1
 
-    return c_function(take, 4, (lanes, has_ring))
+    return routine(take, 4, (lanes, has_ring))

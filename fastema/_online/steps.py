@@ -1,4 +1,4 @@
-"""Compiles a stage's kernel into a C function that computes one row of a record."""
+"""Compiles a stage's kernel into a routine that computes one row of a record."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from numba.core import cgutils
 from fastema._data.arrays import FLOAT64
 from fastema._describe.stages import STAGES, Block, Stage
 from fastema._engine.kernels import GATHER, SCATTER, view_type
-from fastema._jit.compile import BUILDERS, c_function, inline
+from fastema._jit.compile import BUILDERS, inline, routine
 from fastema._jit.memory import WORD, read, record_type
 from fastema._jit.primitives import Emitter, keep_loops, primitive
 from fastema._online.layout import PLACE_BYTES, Place, Plan, Step, ring_of
@@ -76,7 +76,7 @@ def _entry(stage: Stage, across: bool) -> Callable[[int, int, int, int], None]:
 @functools.cache
 def step_address(stage: Stage, across: bool) -> int:
     """Compile `kernel(code, step, record, row)`."""
-    return c_function(_entry(stage, across), 4, (stage.name, across), stage.ours)
+    return routine(_entry(stage, across), 4, (stage.name, across), stage.ours)
 
 
 def _all_steps() -> Iterator[int]:
