@@ -7,6 +7,7 @@ import numpy as np
 
 from fastema import _checks
 from fastema.training import _copying, _memory
+from fastema.training._eager import eager
 from fastema.training._kernels import MOMENTUM, NESTEROV
 from fastema.training._memory import Array
 from fastema.training._plan import Plan
@@ -17,6 +18,7 @@ _Pairs = tuple[tuple[int, int], ...]
 _UNUSED, _STORAGE = 1 << 60, 1 << 40  # beyond any true address; bytes beyond any storage's
 
 
+@eager
 def momentum_step(
     x: Given,
     velocity: Given,

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastema.training import _exporting, _lending, _names, _pairing
 from fastema.training._binding import Binding
+from fastema.training._eager import eager
 from fastema.training._follower import Follower
 from fastema.training._memory import Array, Device, Dtype, is_tensor
 from fastema.training._modules import plain_name
@@ -99,6 +100,7 @@ class ExponentialMovingAverage:
         self._store = Store({})
         self._tracker = Tracker()
 
+    @eager
     def apply(self, variables: Given, num_updates: Counter = None) -> None:
         """Update the shadows. Call it after each training step; it never changes a variable.
 
@@ -325,4 +327,4 @@ def _warn_of_unused(argument: str, patterns: _names.Patterns, found: Found) -> N
         if not _names.matching(names, (pattern,)):
             first = ", ".join(map(repr, names[:3]))
             message = f"{argument}={pattern!r} matches no variable; the first names are {first}"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)

@@ -167,6 +167,25 @@ def test_autocast_sees_every_write():
         assert layer(one) == 3
 
 
+def test_a_compiled_step_may_update(path):
+    layer, ema, velocity = nn.Linear(1, 1, bias=False), EMA(0.5), torch.zeros(1, 1)
+    nn.init.zeros_(layer.weight)
+
+    @torch.compile(backend="aot_eager")
+    def step(x, lr):
+        momentum_step(layer.weight, velocity, -x, lr=lr, momentum=0)
+        ema.apply(layer)
+        return layer(x)
+
+    torch.compiler.reset()
+    weight, average = 0, 1
+    for lr in range(1, 13):
+        weight += lr
+        average = (average + weight) / 2
+        assert step(torch.ones(1, 1), lr) == weight
+        assert ema.average("weight") == average
+
+
 def test_inference_mode_leaves_no_mark(path):
     ema = EMA(0.5)
     with torch.inference_mode():
