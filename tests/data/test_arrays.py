@@ -12,6 +12,7 @@ import pytest
 from samples import hostile, inf, nan, prices
 
 import fastema as fe
+from fastema._data.arrays import allocate
 
 CALLS = [
     ("ema", {"span": 3}),
@@ -204,3 +205,13 @@ def test_bad_arguments(error, complaint, name, x, options):
     with pytest.raises(error, match=complaint):
         getattr(fe, name)(x, **{"out": out, **options})
     assert not out.any()
+
+
+@pytest.mark.parametrize("size", [2**15, 2**22 - 1, 2**22, 5_000_001])
+def test_a_large_result_starts_clear_of_its_source(size):
+    source = np.empty(9)[1:]
+    result = allocate(size, source.dtype, source)
+    assert len(result) == size
+    assert 1024 <= (source.ctypes.data - result.ctypes.data) % 4096 < 1024 + 64
+    if size >= 2**22:  # and in the first small page of a huge one
+        assert result.ctypes.data % 2**21 < 4096

@@ -93,6 +93,14 @@ def test_many_short_groups(columns):
         assert_allclose(got.reshape(x.shape), function(x, 3), rtol=1e-12)
 
 
+@pytest.mark.parametrize("cut", [2**16 - 1, 2**16, 2**16 + 1, 2**17])
+def test_keys_that_are_in_order_but_for_one_step(cut):
+    """The sort looks at its rows in pieces, and the step may lie between two."""
+    by = np.r_[np.arange(cut) * 9 // cut, np.arange(70_000) // 10_000]
+    expected = pd.Series(by).groupby(by).cumcount() + 1
+    np.testing.assert_array_equal(fe.expanding(np.ones(len(by)), by=by).sum(), expected)
+
+
 def test_a_million_groups_of_one_row_and_one_group_of_a_million():
     x = prices(10**6)
     assert_array_equal(fe.ema(x, 20, by=np.arange(10**6)[::-1] * 1001), x)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fastema._data.times import times_of
 from fastema._describe.stages import Wish
-from fastema._engine import plan
+from fastema._engine import plan, tuning
 from fastema._engine.plan import ENDLESS, Problem, Storage
 from fastema._engine.run import rows_within
 
@@ -44,7 +44,8 @@ def problem(shape, order="C", keys=1, reach=19, forgets=0, cost=1, **others):
         (problem((50, 40_000)), {"band": ENDLESS, "stacked": False}),
     ],
 )
-def test_cuts(given, expected):
+def test_cuts(given, expected, monkeypatch):
+    monkeypatch.setattr(tuning, "BAND_VALUES", 2048)  # whatever this CPU's cache
     cuts = plan.cut(given)._asdict()
     assert {name: cuts[name] for name in expected} == expected
 

@@ -40,6 +40,19 @@ def test_long_chunks_and_many_values(name, options):
     assert len(pickle.dumps(stream)) < 2000
 
 
+@pytest.mark.parametrize("series", [(), (3,), (8,), (11,)])
+@pytest.mark.parametrize("first", [1, 29, 200])
+def test_a_long_update_goes_on_from_the_rows_that_are_held(first, series):
+    """There may be fewer of those than a window has, and they may wrap around their ring."""
+    x, volume = prices(1500, *series, missing=0.02), prices(1500, *series, seed=1)
+    stream, got = fe.stream.VWMA(50, min_periods=1), []
+    for rows in np.split(np.arange(1500), first + np.array([0, 300, 317, 700, 701, 900])):
+        stream.peek(x[rows] + 1, volume=volume[rows])
+        got.append(stream.update(x[rows], volume=volume[rows]))
+    expected = fe.vwma(x, 50, volume=volume, min_periods=1)
+    np.testing.assert_allclose(np.concatenate(got), expected, rtol=1e-13)
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", [(90, 300), (90, 4, 3)])
 def test_many_series_each_with_its_start(shape, order):
