@@ -156,6 +156,7 @@ for average in AVERAGES:
     _add(
         "Streams", f"{average}, stream of 1,000 floats", 1, streams.floats, average, rival="TA-Lib"
     )
+_add("Streams", "sma, stream of 10,000-row chunks, window 1,000", 0.7, streams.chunk, "sma", 1000)
 _add("Streams", "sma, stream of 1,000 floats, window 100,000", 0.7, streams.long_window)
 for keys, held in (100_000, "100,000"), (w.MILLION, "a million"):
     aimed = keys == streams.KEYS or None
@@ -221,6 +222,7 @@ for method in "std", "max":
     _add("Statistics", f"{method}, by 1,000 keys", 4, s.groups, method)
     _add("Statistics", f"{method}, uneven times", 3, s.times, method)
     _add("Statistics", f"expanding {method}", None, s.expanding, method)
+_add("Statistics", "std, uneven times, centred", 3, s.times, "std", center=True)
 _add("Statistics", "median, uneven times", None, s.times, "median")
 _add("Statistics", "ewm std", 8, s.ewm, "std")
 _add("Statistics", "ewm std, 5% missing", None, s.ewm, "std", 0.05)
@@ -260,6 +262,7 @@ GATED = (
     "sma, uneven times",
     "sma, 32 windows, 100,000 points",
     "sma, stream of 10,000-row chunks",
+    "sma, stream of 10,000-row chunks, window 1,000",
     "ema, stream of 1,000 floats",
     "sma, stream of 1,000 floats, window 100,000",
     "10,000 single events, 100,000 text keys",
@@ -283,6 +286,7 @@ GATED = (
     "median, window 1,000",
     "ewm std",
     "std, uneven times",
+    "std, uneven times, centred",
     "expanding std",
     "rsi",
     "macd",

@@ -168,7 +168,7 @@ def groups(method: str) -> Work:
     )
 
 
-def times(method: str) -> Work:
+def times(method: str, center: bool = False) -> Work:
     x, when, length = noise(), uneven_times(), np.timedelta64(WINDOW, "s")
 
     def polars(pl: Any) -> Call:
@@ -176,12 +176,12 @@ def times(method: str) -> Work:
             getattr(pl.Series(x), f"rolling_{method}_by"), pl.Series(when), length.item()
         )
 
+    def pandas(pd: Any) -> Call:
+        return getattr(pd.Series(x, when).rolling(length.item(), center=center), method)
+
     return Work(
-        lambda: getattr(fe.rolling(x, length, times=when), method)(),
-        {
-            "polars": polars,
-            "pandas": lambda pd: getattr(pd.Series(x, when).rolling(length.item()), method),
-        },
+        lambda: getattr(fe.rolling(x, length, times=when, center=center), method)(),
+        {"pandas": pandas} if center else {"polars": polars, "pandas": pandas},
         partial(loops.copying, x),
     )
 

@@ -25,11 +25,11 @@ def _stream(average: str, history: np.ndarray, window: int = WINDOW) -> Any:
     return stream
 
 
-def chunk(average: str) -> Work:
+def chunk(average: str, window: int = WINDOW) -> Work:
     x = noise(10_000)
     return Work(
-        partial(_stream(average, x).update, x),
-        {"fastema function": lambda _: partial(getattr(fe, average), x, WINDOW)},
+        partial(_stream(average, x, window).update, x),
+        {"fastema function": lambda _: partial(getattr(fe, average), x, window)},
         partial(loops.copying, x),
     )
 
