@@ -154,7 +154,7 @@ def can_fold(problem: Problem) -> bool:
     least = windows * max(warm_up_rows(problem), problem.reach)
     long = problem.rows >= max(least, shortest_folded(problem.wish))
     has_lanes = has_adjacent_columns(problem) or should_stack(problem)
-    return long and problem.keys == 1 and not (problem.timed or has_lanes)
+    return long and problem.keys == 1 and not (problem.timed or problem.two_passes or has_lanes)
 
 
 def piece_rows(problem: Problem) -> int:

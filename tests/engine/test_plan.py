@@ -59,6 +59,7 @@ def test_cuts(given, expected, monkeypatch):
         (problem((30_000,), forgets=463, wish=ON_GAPS, timed=True), False),
         (problem((30_000,), forgets=463, wish=ON_GAPS, keys=2), False),
         (problem((30_000, 3), forgets=463, wish=ON_GAPS), False),
+        (problem((30_000,), wish=ON_GAPS, two_passes=True), False),
         (problem((30_000,)), False),
         (problem((200,), wish=Wish.ACROSS), True),
         (problem((200,), reach=99, wish=Wish.ACROSS), False),

@@ -49,7 +49,7 @@ def test_a_long_update_goes_on_from_the_rows_that_are_held(first, series):
     for rows in np.split(np.arange(1500), first + np.array([0, 300, 317, 700, 701, 900])):
         stream.peek(x[rows] + 1, volume=volume[rows])
         got.append(stream.update(x[rows], volume=volume[rows]))
-    expected = fe.vwma(x, 50, volume=volume, min_periods=1)
+    expected = fe.vwma(x, volume, 50, min_periods=1)
     np.testing.assert_allclose(np.concatenate(got), expected, rtol=1e-13)
 
 
