@@ -16,7 +16,7 @@ from fastema._algorithms.aggregates import Aggregate, Extent, Summary
 from fastema._algorithms.spans import AT_ROW, BEFORE_TIME, BY_TIME, Edge, Period, farthest_floats
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
-from fastema._simd.scans import first, last, shifted
+from fastema._simd.scans import first, last, onward, shifted
 from fastema._simd.vectors import (
     LANES,
     Mask,
@@ -48,6 +48,10 @@ _first_low, _following, _has_floats = BY_TIME.first, BY_TIME.following, BY_TIME.
 
 _PREFIXES, _SUFFIXES = 0, 1  # their first vectors in scratch space
 
+# A scan's summary starts seven rows before its lane. Prefixes start this many before the split, so
+# that no distance between two summaries is 0.
+_EARLY = 7.5
+
 _Scan = tuple[int, Summary]  # a row, and the prefixes of the eight before it
 
 
@@ -55,7 +59,7 @@ class _Rows(NamedTuple):
     """A row for each lane, such as the first of its window."""
 
     lanes: Vector  # counted from the vector's first row
-    least: int  # bounds on those, counted from row 0
+    least: int  # a bound on those, counted from row 0: mostly that of the row before the vector
     most: int
 
 
@@ -79,13 +83,19 @@ def _is_beyond(p: Period, later: Vector, earlier: Vector, reach: _Reach) -> Mask
 
 
 @inline
+def _moving(p: Period, lanes: Mask) -> Mask:
+    """An edge never moves back from row to row, though the allowance for floats' rounding may."""
+    return onward(lanes) if _has_floats(p) else lanes
+
+
+@inline
 def _first_within(
     p: Period, times: View, row: int, now: Vector, start: int, reach: _Reach
 ) -> _Rows:
     """The first row from `start` on that is no further back than the reach."""
     lanes, outside, other = like(now, start - row), everywhere(now), start
     while True:
-        outside = outside & _is_beyond(p, now, like(now, get(times, other)), reach)
+        outside = _moving(p, outside & _is_beyond(p, now, like(now, get(times, other)), reach))
         if not any_lane(outside):
             return _Rows(lanes, start, other)
         lanes, other = where(outside, lanes + 1.0, lanes), other + 1
@@ -99,7 +109,8 @@ def _first_beyond(
     lanes, inside, other = like(now, start - row), everywhere(now), start
     while other < times.end:
         is_ahead = offsets(times) < other - row
-        inside = inside & ~(is_ahead & _is_beyond(p, like(now, get(times, other)), now, reach))
+        beyond = is_ahead & _is_beyond(p, like(now, get(times, other)), now, reach)
+        inside = _moving(p, inside & ~beyond)
         if not any_lane(inside):
             break
         lanes, other = where(inside, lanes + 1.0, lanes), other + 1
@@ -133,7 +144,10 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
 
     @inline
     def stack_suffixes(block: Block, low: int, split: int) -> None:
-        """The suffix of row `split - k` goes to lane `-k % 8` of vector `(k - 1) // 8`."""
+        """The suffix of row `split - k` goes to lane `-k % 8` of vector `(k - 1) // 8`.
+
+        These rows are those of one window, which is what the scratch space has room for.
+        """
         suffix = nothing = filled_each(block.times, empty)
         for k, row in enumerate(range(split - LANES, low - LANES, -LANES)):
             lanes = lift(*load_each(block.inputs, row, True))
@@ -146,12 +160,12 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
 
     @inline
     def prefixes_from(block: Block, row: int, split: int, prefix: Summary) -> Summary:
-        """Given the prefix before `row`. They start 7.5 rows early, so that no distance is 0."""
+        """The prefixes of eight rows from `row` on, given the one before."""
         lanes, nothing = lift(*load_each(block.inputs, row, True)), filled_each(block.times, empty)
         lanes = merge(shifted(lanes, nothing, 1), lanes, 1.0, 1.0)
         lanes = merge(shifted(lanes, nothing, 2), lanes, 2.0, 1.0)
         lanes = merge(shifted(lanes, nothing, 4), lanes, 4.0, 1.0)
-        return merge(prefix, lanes, offsets(block.times) + (row - split + 0.5), 1.0)
+        return merge(prefix, lanes, offsets(block.times) + (row - 7 - split + _EARLY), 1.0)
 
     @inline
     def prefixes_to(
@@ -190,7 +204,7 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
             filled_each(block.times, empty),
             pull_rows(block.scratch, stacked, prefixes),
         )
-        return merge(where_each(depths > 0, suffixes, nothing), prefixes, depths - 7.5, 1.0)
+        return merge(where_each(depths > 0, suffixes, nothing), prefixes, depths - _EARLY, 1.0)
 
     def kernel(p: Period, block: Block) -> None:
         x, (out,), times = block.inputs[0], block.outputs, block.times

@@ -150,6 +150,8 @@ def farthest_floats(p: Period, edge: Edge, time: Vector, way: float) -> Vector:
     an ulp off together. A grid such as `start + k * step` is rounded twice, and near zero it keeps
     the errors of its start; so it gets more, while that is nothing beside the window. Coarser
     floats may well be exact, and then differences a whole ulp apart must not be confused.
+
+    `Times.widened` must cover this.
     """
     size = at_most(at_least(abs(time), abs(time + way * edge.length)), 1e308)
     ulp = binade(size) * p.epsilon

@@ -17,6 +17,8 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 WORDS = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
 _INDICES = [np.dtype(np.int32), np.dtype(np.int64)]
 
+_DESCENDS, _KEYLESS, FIRST_KEY = range(3)  # the first columns of a counting sort's counts
+
 MOVED = 2**15  # rows in one task of `mover`
 
 
@@ -83,9 +85,9 @@ def _tally(counter: int, codes: Array, counts: Array, rows: int) -> None:
     while piece >= 0:
         own, last, descends = counts[piece], codes[max(piece * rows - 1, 0)], False
         for code in codes[piece * rows : (piece + 1) * rows]:
-            own[np.uint64(code + 2)] += 1
+            own[np.uint64(code + FIRST_KEY)] += 1
             descends, last = descends | (code < last), code
-        own[0], piece = descends, claim(counter)
+        own[_DESCENDS], piece = descends, claim(counter)
 
 
 @builder()
@@ -101,13 +103,14 @@ def tallier() -> Compiled:
 def _accumulate(counts: Array, bounds: Array) -> bool:
     keep_loops()
     total = 0
-    for code in range(len(bounds)):
+    for k in range(len(bounds)):
+        column = _KEYLESS + k
         for piece in range(len(counts)):
-            counts[piece, code + 1], total = total, total + counts[piece, code + 1]
-        bounds[code] = total
+            counts[piece, column], total = total, total + counts[piece, column]
+        bounds[k] = total
     moves = bounds[0] > 0
     for piece in range(len(counts)):
-        moves |= counts[piece, 0] > 0
+        moves |= counts[piece, _DESCENDS] > 0
     return moves
 
 
@@ -127,7 +130,7 @@ def _place(counter: int, codes: Array, starts: Array, rows: int, places: Array) 
     while piece >= 0:
         own, chosen, targets = starts[piece], codes[piece * rows :], places[piece * rows :]
         for row in range(min(rows, len(chosen))):
-            code = np.uint64(chosen[row] + 2)
+            code = np.uint64(chosen[row] + FIRST_KEY)
             targets[row] = own[code]
             own[code] += 1
         piece = claim(counter)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastema import _threads
 from fastema._data.arrays import Array, allocate
-from fastema._data.key_kernels import MOVED, WORDS, accumulator, mover, placer, tallier
+from fastema._data.key_kernels import FIRST_KEY, MOVED, WORDS, accumulator, mover, placer, tallier
 from fastema._data.keys import Keys
 from fastema._data.times import Times
 from fastema._jit.compile import Compiled
@@ -14,7 +14,7 @@ from fastema._jit.compile import Compiled
 _THREADED = 2**17  # values to move, below which waking a thread costs more than it gains
 _SORTED = 2**16  # rows in a task of the counting sort
 _ROWS_PER_KEY = 4  # the least there, so that adding up the tasks' counts costs little
-_SPARE_COUNTS = 2 + 16  # besides those of keys. The last keep tasks out of each other's cache lines
+_SPARE_COUNTS = 16  # that keep tasks out of each other's cache lines
 _BITS = {word.itemsize: word for word in WORDS}
 
 
@@ -80,7 +80,7 @@ def _by_key(codes: Array, keys: int) -> Order:
     codes, rows = np.require(codes, np.int64, ["C", "A"]), max(_SORTED, _ROWS_PER_KEY * keys)
     pieces = -(-len(codes) // rows)
     counts, bounds = (
-        np.zeros((pieces, keys + _SPARE_COUNTS), np.int64),
+        np.zeros((pieces, FIRST_KEY + keys + _SPARE_COUNTS), np.int64),
         np.empty(keys + 1, np.int64),
     )
     _run(tallier(), pieces, len(codes), codes, counts, rows)

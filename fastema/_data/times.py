@@ -33,6 +33,11 @@ class Times(NamedTuple):
         """Ticks whose forward differences are exact even where int64 would overflow."""
         return self.ticks.view(np.uint64) if self.clock.whole else self.ticks
 
+    def widened(self, span: float) -> float:
+        """More than rounding can make of a span, between ascending ticks that are made floats."""
+        size = max(abs(float(self.ticks[0])), abs(float(self.ticks[-1])))
+        return span * (1 + 1e-5) + 8 * max(self.clock.epsilon, 2.0**-52) * size
+
 
 def _plain(time: object) -> tuple[str, object]:
     """The kind of one Python object, and it as a NumPy scalar with any zone turned into UTC."""

@@ -23,8 +23,7 @@ def rows_within(ticks: float, times: Times) -> int:
     step = len(times.ticks) // _TIME_SAMPLES + 1
     sample = times.ticks[::step].astype(np.float64)
     with np.errstate(over="ignore"):
-        rounding = 8 * max(times.clock.epsilon, 2.0**-52) * (np.abs(sample).max() + ticks)
-        behind = np.arange(len(sample)) - np.searchsorted(sample, sample - (ticks + rounding))
+        behind = np.arange(len(sample)) - np.searchsorted(sample, sample - times.widened(ticks))
     return 1 << (step * (max(int(behind.max()), 0) + 2)).bit_length()
 
 

@@ -242,7 +242,10 @@ def call(e: Emitter, function: int, *arguments: int) -> int:
 
 @primitive(types.int64)
 def invoke(e: Emitter, function: int, *arguments: int) -> int:
-    """The same for one of ours, by Numba's convention. It gives 0 if that raises."""
+    """The same for one of ours, by Numba's convention. It gives 0 if memory ran out.
+
+    That is the only error that they raise.
+    """
     result, error = (cgutils.alloca_once(e.ir, I64) for _ in range(2))
     e.ir.store(I64(0), result)
     signature = ir.FunctionType(I32, [result.type, error.type, *[I64] * len(arguments)])

@@ -41,7 +41,7 @@ UNTIMED, WHOLE_TICKS, FLOAT_TICKS = range(3)
 class Plan(NamedTuple):
     """The head of the code. The `Place` of each output follows, then each `Step`."""
 
-    lanes: int
+    lanes: int  # these two come first, for `taker` to make constants of them
     columns: int  # of a ring, or 0
     series: int
     units: int  # records in a slot

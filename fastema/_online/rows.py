@@ -164,6 +164,8 @@ def _compute_run(plan: Plan, record: int, batch: int, start: int, stop: int, fir
     space = blocks.workspace(run, stop - start, joined + plan.inputs * joined_bytes)
     set_word(arguments, blocks.TICKS, word(batch, TICKS))
 
+    # The head has `held` rows of the ring before it, and the rest has the head. This is a loop so
+    # that `walk` is compiled once.
     for is_head in (True, False):
         copy_words(batch + DATA * WORD, arguments + blocks.ARRAYS * WORD, arrays)
         origin, held, rows = start, plan.history, stop - start

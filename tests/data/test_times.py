@@ -15,6 +15,8 @@ from samples import hostile, inf, layouts, nan, prices, series
 
 import fastema as fe
 from fastema._data.durations import seconds_in
+from fastema._data.times import times_of
+from fastema._engine.run import rows_within
 
 CLOSED = ["right", "left", "both", "neither"]
 STEPS = st.sampled_from([[1], [0, 1], [0, 1, 2, 7], [1, 3, 400], [0, 1, 1, 1, 5000, 10**15]])
@@ -287,6 +289,19 @@ def test_float_times_on_the_edge_of_a_window(grid, closed):
     stream = fe.stream.SMA(0.6, closed=closed)
     got = [stream.update(x[rows], times=grid(rows)) for rows in np.split(steps, 300)]
     assert_allclose(np.concatenate(got), fe.sma(x, 6, times=steps, closed=closed), rtol=1e-12)
+
+
+def test_a_burst_that_only_rounding_puts_in_a_window():
+    """Its rows need scratch space like any others."""
+    times = np.r_[np.zeros(4000), np.full(4000, 1 + 2.0**-43), np.full(16, 1.5)]
+    assert rows_within(1.0, times_of(times)) >= 8000
+    sums = fe.rolling(np.ones(len(times)), 1.0, times=times, closed="both").sum()
+    np.testing.assert_array_equal(sums, np.r_[1:8001, 4001:4017])
+
+
+def test_an_edge_does_not_move_back_where_floats_get_coarser():
+    times = [1023.7499999999995, 1023.9999999999999, 1024.0]
+    assert fe.sma([0.0, 1, 2], 0.25, times=times, closed="left")[-1] == 1
 
 
 def test_a_float32_window_on_finer_times():

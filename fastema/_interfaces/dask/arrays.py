@@ -103,12 +103,11 @@ def _spans(request: Request, sizes: tuple[int, ...], times: Times | None) -> lis
         if (times.ticks[1:] < times.ticks[:-1]).any():
             return []  # the general way reports that
         ticks = times.ticks.astype(np.float64)
-        slack = 8 * max(times.clock.epsilon, 2.0**-52) * np.abs(ticks[[0, -1]]).max()
         if before.ticks is not None:
-            oldest = ticks.take(first, mode="clip") - before.ticks * (1 + 1e-5) - slack
+            oldest = ticks.take(first, mode="clip") - times.widened(before.ticks)
             low = np.minimum(low, np.searchsorted(ticks, oldest))
         if after.ticks is not None:
-            newest = ticks.take(last, mode="clip") + after.ticks * (1 + 1e-5) + slack
+            newest = ticks.take(last, mode="clip") + times.widened(after.ticks)
             high = np.maximum(high, np.searchsorted(ticks, newest, "right") - 1)
     starts, stops = np.searchsorted(ends, low, "right"), np.searchsorted(ends, high, "right") + 1
     return [*map(range, starts, stops.clip(max=len(sizes)))]
