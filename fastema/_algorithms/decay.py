@@ -46,9 +46,15 @@ def flushed(value: Vector) -> Vector:
 
 
 @inline
+def settled_weight(p: Decay) -> float:
+    """The weight's limit on complete data."""
+    return 1.0 / max(p.alpha, 1e-300) if p.adjust else 1.0
+
+
+@inline
 def is_settled(p: Decay, weight: Vector) -> Mask:
-    """Whether the weight is at its limit on complete data, as nearly as rounding lets it be."""
-    level = 1.0 / max(p.alpha, 1e-300) if p.adjust else 1.0
+    """Whether the weight is at that, as nearly as rounding lets it be."""
+    level = settled_weight(p)
     return abs(weight - level) <= level * min(1e-15 * level, 1e-9)
 
 

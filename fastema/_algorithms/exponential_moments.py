@@ -17,6 +17,7 @@ from fastema._algorithms.decay import (
     fade,
     flushed,
     is_settled,
+    settled_weight,
     shares,
     since_last_value,
 )
@@ -158,15 +159,19 @@ def _flush_two(state: Vectors) -> Vectors:
 
 
 @inline
-def _steady_step(p: Decay, state: Vectors, block: Block) -> tuple[bool, _Step]:
-    """Whether the weights have settled, and the step that each complete row then takes."""
-    (weight, count, pairs, _), x = state, block.inputs[0]
+def _steady_step(p: Decay, state: Vectors, block: Block) -> tuple[bool, _Step, Vectors]:
+    """Whether the weights have settled, and the step that each complete row then takes.
+
+    It also gives those weights at their very limits, so that they are the same after any warm-up.
+    """
+    (weight, count, pairs, waited), x = state, block.inputs[0]
     settled_pairs = 2 * p.decay / (1 + p.decay)
     moving = abs(pairs - settled_pairs) > min(1e-15 / p.alpha, 1e-9) * settled_pairs
     unsettled = moving | ~is_settled(p, weight) | (count < p.min_periods)
     steady = p.decay > _FLOOR and not any_lane(used(x) & unsettled)
     scale = filled(x, 1 / settled_pairs if p.query.number else 1.0)
-    return steady, _Step(filled(x, p.decay), filled(x, p.alpha), scale, False)
+    limits = filled(x, settled_weight(p)), count, filled(x, settled_pairs), waited
+    return steady, _Step(filled(x, p.decay), filled(x, p.alpha), scale, False), limits
 
 
 def _moments(state: type, timed: bool) -> Callable[[Decay, Vectors, Block], Vectors]:
@@ -178,7 +183,9 @@ def _moments(state: type, timed: bool) -> Callable[[Decay, Vectors, Block], Vect
         rows, weights, past = height(out), entering[:4], entering[4:]
         while row < block.stop:
             stop, past = min(row + RUN * rows, block.stop), flush(past)
-            steady, step = _steady_step(p, weights, block)
+            steady, step, limits = _steady_step(p, weights, block)
+            if steady and not timed:
+                weights = limits
             while steady and not timed and row + rows <= stop:
                 prefetch(inputs, row)
                 prefetch(out, row)
