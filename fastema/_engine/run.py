@@ -10,7 +10,9 @@ from fastema._describe.stages import Wish
 from fastema._engine import tuning
 from fastema._engine.job import Bounds, job_for
 
-_TIME_SAMPLES = 1024
+_TIME_SAMPLES = 1024  # the most that are looked at
+_LEAST_STEP = 64  # rows between them
+_FEW_TIMES = 4096  # which are too few to share out, so no closer bound is worth finding
 
 
 def rows_within(ticks: float, times: Times) -> int:
@@ -18,9 +20,9 @@ def rows_within(ticks: float, times: Times) -> int:
 
     It is a power of two, so that plans can be used again.
     """
-    if len(times.ticks) <= _TIME_SAMPLES:  # too few for a closer bound to be worth finding
+    if len(times.ticks) <= _FEW_TIMES:
         return 1 << len(times.ticks).bit_length()
-    step = len(times.ticks) // _TIME_SAMPLES + 1
+    step = len(times.ticks) // _TIME_SAMPLES + _LEAST_STEP
     sample = times.ticks[::step].astype(np.float64)
     with np.errstate(over="ignore"):
         behind = np.arange(len(sample)) - np.searchsorted(sample, sample - times.widened(ticks))
