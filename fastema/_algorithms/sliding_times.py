@@ -16,14 +16,14 @@ from fastema._algorithms.aggregates import Aggregate, Extent, Summary
 from fastema._algorithms.spans import AT_ROW, BEFORE_TIME, BY_TIME, Edge, Period, farthest_floats
 from fastema._describe.stages import Block
 from fastema._jit.compile import inline
-from fastema._simd.scans import first, last, onward, shifted
+from fastema._simd.scans import first, last, onward, permuted, shifted
 from fastema._simd.vectors import (
     LANES,
     Mask,
     Vector,
     any_lane,
     at_least,
-    at_most,
+    count_lanes,
     everywhere,
     like,
     ticks_exceed,
@@ -46,8 +46,6 @@ from fastema._simd.views import (
 
 _first_low, _following, _has_floats = BY_TIME.first, BY_TIME.following, BY_TIME.has_floats
 
-_PREFIXES, _SUFFIXES = 0, 1  # their first vectors in scratch space
-
 # A scan's summary starts seven rows before its lane. Prefixes start this many before the split, so
 # that no distance between two summaries is 0.
 _EARLY = 7.5
@@ -63,74 +61,78 @@ class _Rows(NamedTuple):
     most: int
 
 
-class _Reach(NamedTuple):
-    """The largest difference from each lane's time that lies inside its window."""
+class _Edge(NamedTuple):
+    """One edge of each lane's window. Its two flags are constants, so each kind gets its loops."""
 
-    whole: np.uint64
-    floats: Vector
-
-
-@inline
-def _reach(p: Period, edge: Edge, now: Vector, way: float) -> _Reach:
-    return _Reach(edge.farthest, farthest_floats(p, edge, now, way) if _has_floats(p) else now)
+    floats: bool  # whether the times are
+    ahead: bool  # or else it lies back
+    now: Vector  # each lane's time
+    farthest: np.uint64  # the largest difference from that which lies inside, for integers
+    farthest_floats: Vector
 
 
 @inline
-def _is_beyond(p: Period, later: Vector, earlier: Vector, reach: _Reach) -> Mask:
-    if _has_floats(p):
-        return later - earlier > reach.floats
-    return ticks_exceed(later, earlier, reach.whole)
+def _edge(floats: bool, p: Period, side: Edge, now: Vector, ahead: bool) -> _Edge:
+    farthest = farthest_floats(p, side, now, 1.0 if ahead else -1.0) if floats else now
+    return _Edge(floats, ahead, now, side.farthest, farthest)
 
 
 @inline
-def _moving(p: Period, lanes: Mask) -> Mask:
-    """An edge never moves back from row to row, though the allowance for floats' rounding may."""
-    return onward(lanes) if _has_floats(p) else lanes
+def _passes(edge: _Edge, time: Vector) -> Mask:
+    """Whether an edge lies past a row: one too far back for its window, or not too far ahead."""
+    later, earlier = (time, edge.now) if edge.ahead else (edge.now, time)
+    if edge.floats:
+        beyond = later - earlier > edge.farthest_floats
+    else:
+        beyond = ticks_exceed(later, earlier, edge.farthest)
+    return ~beyond if edge.ahead else beyond
 
 
 @inline
-def _first_within(
-    p: Period, times: View, row: int, now: Vector, start: int, reach: _Reach
-) -> _Rows:
-    """The first row from `start` on that is no further back than the reach."""
-    lanes, outside, other = like(now, start - row), everywhere(now), start
-    while True:
-        outside = _moving(p, outside & _is_beyond(p, now, like(now, get(times, other)), reach))
-        if not any_lane(outside):
-            return _Rows(lanes, start, other)
-        lanes, other = where(outside, lanes + 1.0, lanes), other + 1
+def _last_row_at(edge: _Edge, times: View, start: int) -> int:
+    """The first row from `start` on that the last lane's edge does not pass."""
+    edge = _Edge(edge.floats, edge.ahead, last(edge.now), edge.farthest, last(edge.farthest_floats))
+    passed = 2 * LANES  # it moves by about half that
+    while passed == 2 * LANES and start < times.end:
+        near = count_lanes(~onward(~_passes(edge, load(times, start))))
+        far = count_lanes(~onward(~_passes(edge, load(times, start + LANES))))
+        passed = near + far * (near == LANES)
+        start += passed
+    return min(start, times.end)
 
 
 @inline
-def _first_beyond(
-    p: Period, times: View, row: int, now: Vector, start: int, reach: _Reach
-) -> _Rows:
-    """The first row from `start` on that is further ahead than the reach."""
-    lanes, inside, other = like(now, start - row), everywhere(now), start
-    while other < times.end:
-        is_ahead = offsets(times) < other - row
-        beyond = is_ahead & _is_beyond(p, like(now, get(times, other)), now, reach)
-        inside = _moving(p, inside & ~beyond)
-        if not any_lane(inside):
-            break
-        lanes, other = where(inside, lanes + 1.0, lanes), other + 1
+def _rows_at(edge: _Edge, times: View, row: int, start: int) -> _Rows:
+    """The same for each lane. The CPU is far quicker in a loop whose end it knows early."""
+    stop = _last_row_at(edge, times, max(start, row + LANES) if edge.ahead else start)
+    lanes, moving, other = like(edge.now, start - row), everywhere(edge.now), start
+    while other < (times.end if edge.floats else stop):
+        passes = _passes(edge, like(edge.now, get(times, other)))
+        moving = moving & (passes | (offsets(times) >= other - row) if edge.ahead else passes)
+        if edge.floats:  # an edge never moves back, though the allowance for rounding may
+            moving = onward(moving)
+            if other >= stop and not any_lane(moving):
+                break
+        lanes, other = where(moving, lanes + 1.0, lanes), other + 1
     return _Rows(lanes, start, other)
 
 
 @inline
-def _windows(p: Period, block: Block, row: int, low: int, high: int) -> tuple[_Rows, _Rows]:
+def _windows(
+    floats: bool, p: Period, block: Block, row: int, low: int, high: int
+) -> tuple[_Rows, _Rows]:
     """Where each lane's window starts and ends, given where that of the row before does."""
     times, places = block.times, offsets(block.times)
     now = load(times, row)
     if row + LANES > block.stop:
         now = where(places < block.stop - row, now, get(times, block.stop - 1))
-    lows = _first_within(p, times, row, now, low, _reach(p, p.back, now, -1.0))
+    lows = _rows_at(_edge(floats, p, p.back, now, False), times, row, low)
     if p.end == AT_ROW:
         return lows, _Rows(places + 1.0, row + 1, row + LANES)
     if p.end == BEFORE_TIME:
-        return lows, _first_within(p, times, row, now, high, _Reach(np.uint64(0), like(now, 0.0)))
-    ahead = _reach(p, p.ahead, now, 1.0)
-    return lows, _first_beyond(p, times, row, now, max(high, row + 1), ahead)
+        at_now = _Edge(floats, False, now, np.uint64(0), like(now, 0.0))
+        return lows, _rows_at(at_now, times, row, high)
+    return lows, _rows_at(_edge(floats, p, p.ahead, now, True), times, row, max(high, row + 1))
 
 
 def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
@@ -155,7 +157,7 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
             lanes = before(lanes, shifted(lanes, nothing, -2), 2.0)
             lanes = before(lanes, shifted(lanes, nothing, -4), 4.0)
             lanes = before(lanes, suffix, LANES - offsets(block.times))
-            push(block.scratch, _SUFFIXES + k, lanes)
+            push(block.scratch, k, lanes)
             suffix = first(lanes)
 
     @inline
@@ -175,10 +177,8 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
         (end, prefixes), picked = scan, scan[1]
         while True:
             if end >= highs.least:
-                depths = (end - row) - highs.lanes
-                push(block.scratch, _PREFIXES, prefixes)
-                passing = pull_rows(block.scratch, at_most(at_least(depths, 0.0), 7.0), picked)
-                picked = where_each(depths < LANES, passing, picked)
+                places = highs.lanes - (end - row - LANES + 1)
+                picked = where_each(places >= 0, permuted(prefixes, at_least(places, 0.0)), picked)
             if end >= highs.most:
                 return picked, (end, prefixes)
             end, prefixes = end + LANES, prefixes_from(block, end, split, last(prefixes))
@@ -199,7 +199,7 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
     @inline
     def with_suffixes(block: Block, depths: Vector, prefixes: Summary) -> Summary:
         """For windows that start this many rows before the split."""
-        stacked = at_least(depths - 1.0, 0.0) + _SUFFIXES * LANES
+        stacked = at_least(depths - 1.0, 0.0)
         nothing, suffixes = (
             filled_each(block.times, empty),
             pull_rows(block.scratch, stacked, prefixes),
@@ -214,7 +214,10 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
         for row in range(block.start, block.stop, LANES):
             prefetch(block.inputs, row)
             prefetch(times, row)
-            lows, highs = _windows(p, block, row, low, high)
+            if _has_floats(p):
+                lows, highs = _windows(True, p, block, row, low, high)
+            else:
+                lows, highs = _windows(False, p, block, row, low, high)
             low, high = lows.most, highs.most
             if low >= highs.least:
                 summary, back = row_by_row(block, row, lows, highs)

@@ -72,6 +72,21 @@ def shifted(e: Lanes, value: T, previous: T, rows: int) -> T:
     return shift(value, previous)
 
 
+@primitive(lambda values, _: values, Lanes)
+def permuted(e: Lanes, values: tuple[Vector, ...], rows: Vector) -> tuple[Vector, ...]:
+    """y[t] = value[rows[t] % 8], for each of a tuple."""
+    b, places = e.ir, e.ir.and_(e.whole(rows), e.integers(LANES - 1))
+
+    def permute(value: ir.Value) -> ir.Value:
+        result = value
+        for lane in map(I64, range(LANES)):
+            chosen = b.extract_element(value, b.extract_element(places, lane))
+            result = b.insert_element(result, chosen, lane)
+        return result
+
+    return e.pack(*map(permute, cgutils.unpack_tuple(b, values)))
+
+
 @primitive(mask, Lanes)
 def onward(e: Lanes, condition: Mask) -> Mask:
     """True from the vector's first true row on."""
