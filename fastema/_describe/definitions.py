@@ -67,15 +67,16 @@ class Definition:
     def __reduce__(self) -> tuple[object, ...]:
         return _find, (self.compute.__module__, self.name)
 
-    def request(self, timed: bool, lag: object, *values: object) -> "Request":
-        """Check the arguments, which come in the order of the parameters."""
+    def request(self, *arguments: object) -> "Request":
+        """Check whether there are times, the lag, and a value for each parameter in turn."""
         try:
-            return self._remembered(timed, lag, *values)
+            return self._remembered(*arguments)
         except (TypeError, ValueError):
             pass  # a true error comes again below, with no trace of these attempts
+        timed, lag, *values = arguments
         with contextlib.suppress(TypeError, ValueError):
             return self._remembered(timed, lag, *map(frozen, values))
-        return self._checked(timed, lag, *values)
+        return self._checked(bool(timed), lag, *values)
 
     def _if_immutable(self, timed: bool, lag: object, *values: object) -> "Request":
         return self._checked(timed, thawed(lag), *map(thawed, values))

@@ -34,7 +34,7 @@ def apply(
 
     Calls on the same `x`, keys and times may share `orders`, and then only the first reads those.
     """
-    if type(x) is np.ndarray and by is times is out is None and axis is _DOWN:
+    if type(x) is Array and by is times is out is None and axis is _DOWN:
         inputs = (x,) if further is None else (x, *further.values())
         if (result := request.routes.latest(inputs)) is not None:  # type: ignore[arg-type]
             return result
