@@ -199,11 +199,8 @@ def sliding_times(aggregate: Aggregate) -> Callable[[Period, Block], None]:
     @inline
     def with_suffixes(block: Block, depths: Vector, prefixes: Summary) -> Summary:
         """For windows that start this many rows before the split."""
-        stacked = at_least(depths - 1.0, 0.0)
-        nothing, suffixes = (
-            filled_each(block.times, empty),
-            pull_rows(block.scratch, stacked, prefixes),
-        )
+        nothing = filled_each(block.times, empty)
+        suffixes = pull_rows(block.scratch, at_least(depths - 1.0, 0.0), nothing)
         return merge(where_each(depths > 0, suffixes, nothing), prefixes, depths - _EARLY, 1.0)
 
     def kernel(p: Period, block: Block) -> None:

@@ -79,10 +79,8 @@ def _by_key(codes: Array, keys: int) -> Order:
     """A stable counting sort, in which each piece of the rows has counts of its own."""
     codes, rows = np.require(codes, np.int64, ["C", "A"]), max(_SORTED, _ROWS_PER_KEY * keys)
     pieces = -(-len(codes) // rows)
-    counts, bounds = (
-        np.zeros((pieces, FIRST_KEY + keys + _SPARE_COUNTS), np.int64),
-        np.empty(keys + 1, np.int64),
-    )
+    counts = np.zeros((pieces, FIRST_KEY + keys + _SPARE_COUNTS), np.int64)
+    bounds = np.empty(keys + 1, np.int64)
     _run(tallier(), pieces, len(codes), codes, counts, rows)
     if not accumulator().call(counts, bounds):
         return Order(None, bounds)

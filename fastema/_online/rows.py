@@ -63,10 +63,8 @@ def _append(plan: Plan, record: int, batch: int, row: int, count: int, first: in
             set_word(cell(plan, ring, 0, number + k), lane, tick)
         set_word(record, TICK, tick)
     for k in range(plan.inputs):
-        matrix, rows = (
-            word(batch, DATA + k) + row * plan.series * WORD,
-            range(number, number + count),
-        )
+        matrix = word(batch, DATA + k) + row * plan.series * WORD
+        rows = range(number, number + count)
         copy_rows(plan, record, first_input(plan) + k, rows, matrix, first, True)
     set_word(record, ROWS, number + count)
 
