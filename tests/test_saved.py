@@ -2,6 +2,7 @@
 
 Each case comes with the results that it went on to give. Commit 8504896 wrote those of format 1.
 Those of format 2 have a stream of each operator, as bytes, as a state and as a pickle.
+Version 0.2.0 wrote the forecasts.
 """
 
 import json
@@ -91,3 +92,9 @@ def test_streams_of_format_2(case):
         np.testing.assert_equal(stream.last("a"), case["last"])
         got = stream.update(case["x"], **case["columns"])
         np.testing.assert_allclose(got, case["expected"], 1e-11, 1e-11)
+
+
+@pytest.mark.parametrize("case", cases("forecasts.pickle"), ids=lambda case: case["name"])
+def test_forecasts(case):
+    applied = pickle.loads(case["pickle"]).apply(case["x"])
+    np.testing.assert_allclose(applied.ahead, case["expected"], rtol=1e-12)

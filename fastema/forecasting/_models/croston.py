@@ -48,4 +48,6 @@ def _smooth(p: Settings, start: tuple[float], series: Series, parameters: Parame
     return squares, max(count - 1, 0)
 
 
-CROSTON = Model(Settings, _start, alpha_alone, _smooth)
+_parameters = alpha_alone  # pickled forecasts have this name for it
+
+CROSTON = Model(Settings, _start, _parameters, _smooth)

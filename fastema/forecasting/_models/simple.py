@@ -154,4 +154,6 @@ def _smooth(p: Settings, start: Start, series: Series, parameters: Parameters) -
     return squares, scored
 
 
-SIMPLE = Model(Settings, _start, alpha_alone, _smooth)
+_parameters = alpha_alone  # pickled forecasts have this name for it
+
+SIMPLE = Model(Settings, _start, _parameters, _smooth)
