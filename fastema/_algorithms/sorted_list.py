@@ -13,11 +13,10 @@ from fastema._jit.compile import inline
 from fastema._jit.memory import WORD, floats_at, integers_at
 from fastema._simd.scans import shifted
 from fastema._simd.vectors import (
-    ALONG,
+    ALONG_VECTOR,
     LANES,
     Mask,
     Vector,
-    VectorType,
     at_least,
     at_most,
     broadcast,
@@ -29,7 +28,6 @@ from fastema._simd.views import pull, push
 
 WORDS_PER_VALUE = 7  # of memory, for room for at least eight values
 
-_ALONG = VectorType(ALONG)
 _LEAST_WIDTH = 48  # of a bucket, where there may be several
 
 # The words of the head. FINGER is the bucket of the last value that was asked for.
@@ -66,7 +64,7 @@ def sorted_list(address: int, most: int) -> SortedList:
 
 @inline
 def _vector(address: int, k: int) -> Vector:
-    return pull(address, k, (broadcast(0.0, _ALONG),))[0]
+    return pull(address, k, (broadcast(0.0, ALONG_VECTOR),))[0]
 
 
 @inline
@@ -151,7 +149,7 @@ def _join(s: SortedList, bucket: int) -> None:
 @inline
 def insert(s: SortedList, value: float) -> None:
     bucket = _bucket_of(s, value, False)
-    address, previous = s.addresses[bucket], broadcast(-math.inf, _ALONG)
+    address, previous = s.addresses[bucket], broadcast(-math.inf, ALONG_VECTOR)
     for k in range(s.width // LANES):
         here = _vector(address, k)
         push(address, k, (at_most(at_least(shifted(here, previous, 1), value), here),))
@@ -167,7 +165,7 @@ def insert(s: SortedList, value: float) -> None:
 def remove(s: SortedList, value: float) -> None:
     """The value must be in the list."""
     bucket = _bucket_of(s, value, False)
-    address, following = s.addresses[bucket], broadcast(math.inf, _ALONG)
+    address, following = s.addresses[bucket], broadcast(math.inf, ALONG_VECTOR)
     for k in range(s.width // LANES - 1, -1, -1):
         here = _vector(address, k)
         push(address, k, (where(here < value, here, shifted(here, following, -1)),))
@@ -199,7 +197,7 @@ def neighbours(s: SortedList, index: int) -> tuple[float, float]:
 
 @inline
 def count_below(s: SortedList, value: float, inclusive: bool) -> float:
-    bucket, before, inside = _bucket_of(s, value, inclusive), broadcast(0.0, _ALONG), 0
+    bucket, before, inside = _bucket_of(s, value, inclusive), broadcast(0.0, ALONG_VECTOR), 0
     for k in range(bucket // LANES):
         before += _vector(s.sizes.ctypes.data, k)
     nearest = _vector(s.sizes.ctypes.data, bucket // LANES)

@@ -10,9 +10,8 @@ import numpy as np
 from fastema._describe.parameters import Ticks
 from fastema._jit.compile import inline
 from fastema._simd.vectors import (
-    SINGLE,
+    SINGLE_VECTOR,
     Vector,
-    VectorType,
     at_least,
     at_most,
     binade,
@@ -24,7 +23,6 @@ from fastema._simd.views import View, get
 # Where a period ends.
 AT_ROW, BEFORE_TIME, AHEAD = range(3)
 
-_SINGLE = VectorType(SINGLE)
 _JUST_UNDER_ONE = 1 - 2.0**-53  # a product with it is the next float down
 
 
@@ -165,7 +163,7 @@ def farthest_floats(p: Period, edge: Edge, time: Vector, way: float) -> Vector:
 def _farthest(floats: bool, p: Period, edge: Edge, time: float, way: float) -> np.uint64:
     if not floats:
         return edge.farthest
-    return _bits(first_lane(farthest_floats(p, edge, broadcast(time, _SINGLE), way)))
+    return _bits(first_lane(farthest_floats(p, edge, broadcast(time, SINGLE_VECTOR), way)))
 
 
 @inline

@@ -10,7 +10,7 @@ from fastema._describe.operators import Operator
 from fastema._describe.stages import STAGES, Stage
 from fastema._jit.compile import BUILDERS, Compiled, build
 from fastema._jit.memory import ADDRESS, as_int, read
-from fastema._simd.vectors import SINGLE, VectorType
+from fastema._simd.vectors import SINGLE_VECTOR
 from fastema._simd.views import pull, push
 
 
@@ -18,7 +18,7 @@ from fastema._simd.views import pull, push
 def _accumulator(stage: Stage) -> Compiled:
     """Compile the running merge, in place, of states that lie as (series, pieces, fields)."""
     assert stage.reduction
-    merge, state = stage.reduction.merge, types.UniTuple(VectorType(SINGLE), len(stage.fields))
+    merge, state = stage.reduction.merge, types.UniTuple(SINGLE_VECTOR, len(stage.fields))
 
     def accumulate(states: int, series: int, pieces: int) -> None:
         for first in range(0, series * pieces, pieces):

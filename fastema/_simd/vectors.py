@@ -83,6 +83,9 @@ class VectorType(types.Type):
         super().__init__(f"{'Mask' if mask else 'Vector'}({direction.name})")
 
 
+ALONG_VECTOR, SINGLE_VECTOR = VectorType(ALONG), VectorType(SINGLE)  # for `broadcast`
+
+
 @register_model(VectorType)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: DataModelManager, kind: VectorType) -> None:

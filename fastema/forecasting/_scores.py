@@ -7,9 +7,8 @@ import numpy as np
 from fastema._data.arrays import Array
 from fastema._jit.compile import Compiled, build, builder, inline
 from fastema._simd.vectors import (
-    ALONG,
+    ALONG_VECTOR,
     LANES,
-    VectorType,
     at_least,
     at_most,
     is_finite,
@@ -22,7 +21,6 @@ from fastema.forecasting._tasks import FLOATS, READ, SHARED, TABLE, next_series
 # The rows of a table of scores. Errors are multiplied by 2^EXPONENT, so that their squares fit.
 SCORES = MSE, MAE, COUNT, EXPONENT = range(4)
 
-_ALONG = VectorType(ALONG)
 _TOP_EXPONENT = 450  # of scaled values: 2^900 leaves room for sums, and much more for small errors
 _RESCALED = 600  # the size of `EXPONENT` where it is not 0
 _TINY = 2.0**-900  # a mean square under this may have lost digits
@@ -36,7 +34,7 @@ def _part(whole: View, origin: int, rows: int) -> View:
 def _find_scales(
     counter: int, batch: int, x: Array, extents: Array, inits: Array, scales: Array
 ) -> None:
-    (whole,) = views_of((x,), 0, _ALONG)
+    (whole,) = views_of((x,), 0, ALONG_VECTOR)
     k = next_series(counter, batch, extents, -1)
     while k >= 0:
         series, sizes = _part(whole, extents[k, 0], extents[k, 1]), filled(whole, 0.0)
@@ -67,7 +65,7 @@ def _means(series: View, forecasts: View, shrink: float, grow: float) -> tuple[f
 def _score(
     counter: int, batch: int, x: Array, extents: Array, fitted: Array, scores: Array
 ) -> None:
-    all_actual, all_forecasts = views_of((x, fitted), 0, _ALONG)
+    all_actual, all_forecasts = views_of((x, fitted), 0, ALONG_VECTOR)
     k = next_series(counter, batch, extents, -1)
     while k >= 0:
         origin, rows, exponent = extents[k, 0], extents[k, 1], 0
